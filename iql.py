@@ -1,0 +1,644 @@
+"""IQL: implicit Q-learning, which never asks a critic about an action outside the dataset.
+
+V learns an upper expectile of Q over the dataset's actions, Q bootstraps from V, and the actor clones the best of them.
+Kostrikov, Nair and Levine, "Offline Reinforcement Learning with Implicit Q-Learning", https://arxiv.org/abs/2110.06169
+
+    python iql.py --env hopper-medium-v2
+"""
+
+# /// script
+# requires-python = ">=3.11"
+# dependencies = [
+#     "torch>=2.13", "gymnasium[mujoco]>=1.4", "mujoco>=3.17", "numpy>=2", "tyro>=1.0", "wandb>=0.32",
+#     "h5py>=3.11", "requests>=2.32", "tqdm>=4.66", "imageio-ffmpeg>=0.5",
+# ]
+# ///
+
+import copy
+import csv
+import hashlib
+import json
+import math
+import os
+import re
+import shlex
+import shutil
+import sys
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields
+from importlib.metadata import version
+from pathlib import Path
+from typing import IO, Annotated, Any, Literal
+
+import gymnasium as gym
+import h5py
+import mujoco
+import numpy as np
+import requests
+import torch
+import tyro
+import wandb
+from torch import Tensor, nn
+from tqdm import tqdm
+
+Tensors = dict[str, Tensor]
+Count = Annotated[int, 1, math.inf]  # the two numbers are the lowest and highest values that a flag accepts
+Fraction = Annotated[float, 0, 1]
+NonNegative = Annotated[float, 0, math.inf]
+OnOff = tyro.conf.FlagConversionOff[bool]
+
+
+@dataclass
+class Args:
+    # IQL
+    expectile: Fraction = 0.7  # the expectile of Q that V learns; 0.5 is the mean, and 1 the maximum
+    beta: NonNegative = 3.0  # inverse temperature of the advantage weights; 0 is plain behaviour cloning
+    dropout: Fraction = 0.0  # dropout rate after the actor's hidden layers
+    value_lr: NonNegative = 3e-4  # learning rate of V
+    normalize_reward: OnOff = False  # scale rewards so that the best and worst episode returns are 1000 apart
+    reward_shift: Annotated[float, -math.inf, math.inf] = 0.0  # added to every reward, after scaling
+
+    # Task
+    env: str = "hopper-medium-v2"  # D4RL id, Minari id, or Gymnasium id with --dataset; selects the paper's settings
+    dataset: str | None = None  # .hdf5, .h5 or .npz file to train on instead of the official one
+    normalize: OnOff = False  # standardise observations by the dataset's mean and standard deviation
+
+    # Training
+    seed: Annotated[int, 0, 2**32 - 1] = 0  # seeds the weights, the batches and the evaluation's start states
+    max_timesteps: Count = 1_000_000  # number of updates
+    batch_size: Count = 256  # transitions per update
+    discount: Fraction = 0.99  # discount factor
+    tau: Fraction = 0.005  # Polyak rate of the target networks
+    actor_lr: NonNegative = 3e-4  # learning rate of the actor, which decays to zero by a cosine
+    critic_lr: NonNegative = 3e-4  # learning rate of the critics
+    hidden_sizes: Annotated[tuple[int, ...], 1, math.inf] = (256, 256)  # widths of the hidden layers
+    activation: Literal["relu", "elu", "gelu", "silu", "tanh"] = "relu"  # of the hidden layers
+    layer_norm: OnOff = False  # layer normalisation in the critics' hidden layers
+
+    # Evaluation
+    eval_freq: Count = 5_000  # updates between evaluations, each of which saves a checkpoint
+    eval_episodes: Count = 10  # episodes per evaluation
+    evaluate: str | None = None  # score this checkpoint instead of training
+
+    # Run
+    run_dir: str | None = None  # folder for the run's files; a new one under runs/ if not given
+    log_freq: Count = 1_000  # updates between logged losses
+    wandb_project: str | None = None  # W&B project; $WANDB_PROJECT if not given
+    wandb_entity: str | None = None  # W&B team; $WANDB_ENTITY if not given
+
+    # Speed
+    device: str = "cuda" if torch.cuda.is_available() else "cpu"  # where the dataset and the networks live
+
+
+def paper_settings(family: str) -> Args:
+    """The defaults for the ids that start with `family`."""
+    if family in ("hopper", "halfcheetah", "walker2d"):
+        return Args(normalize_reward=True)
+    if family == "antmaze":
+        return Args(expectile=0.9, beta=10.0, reward_shift=-1.0, eval_freq=100_000, eval_episodes=100)
+    if family in ("kitchen", "pen", "door", "hammer", "relocate"):
+        return Args(beta=0.5, dropout=0.1)
+    return Args()
+
+
+def prepare(data: Tensors, args: Args) -> Tensors:
+    """The algorithm's view of the dataset: gets the columns in file order, may change, add or drop any."""
+    scale = 1.0
+    if args.normalize_reward:
+        totals = data["rewards"].cpu().double().cumsum(0)[data["episode_ends"].cpu().bool()]
+        returns = totals.diff(prepend=totals.new_zeros(1))
+        spread, advice = float(returns.max() - returns.min()), "pass --normalize-reward False"
+        require(len(returns) <= len(data["rewards"]) / 2, f"most rows end an episode, as in a shuffled file: {advice}")
+        require(spread > 1e-6 * returns.abs().max(), f"the dataset has one episode, or all returns are equal: {advice}")
+        scale = 1000 / spread
+        print(f"Rewards  scaled by {scale:.5g}, from the returns of {len(returns):,} episodes")
+    rewards = scale * data["rewards"] + args.reward_shift
+    return data | {"rewards": rewards, "actions": data["actions"].clamp(-1 + 1e-5, 1 - 1e-5)}
+
+
+def sample(data: Tensors, n: int) -> Tensors:
+    rows = torch.randint(len(data["actions"]), (n,), device=data["actions"].device)
+    return {key: column.index_select(0, rows) for key, column in data.items()}
+
+
+def mlp(inputs: int, outputs: int, args: Args, layer_norm: bool = False, dropout: float = 0.0) -> nn.Sequential:
+    activation = {"relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU, "tanh": nn.Tanh}[args.activation]
+    net = nn.Sequential()
+    for width in args.hidden_sizes:
+        net.append(nn.Linear(inputs, width))
+        if layer_norm:
+            net.append(nn.LayerNorm(width))
+        net.append(activation())
+        if dropout:
+            net.append(nn.Dropout(dropout))
+        inputs = width
+    return net.append(nn.Linear(inputs, outputs))
+
+
+class Critic(nn.Module):
+    def __init__(self, obs_dim: int, action_dim: int, args: Args) -> None:
+        super().__init__()
+        self.net = mlp(obs_dim + action_dim, 1, args, args.layer_norm)
+
+    def forward(self, obs: Tensor, action: Tensor) -> Tensor:
+        return self.net(torch.cat([obs, action], -1)).squeeze(-1)
+
+
+class Agent(nn.Module):
+    """Every module, buffer and optimiser that is an attribute is checkpointed. Actions are in [-1, 1]."""
+
+    def __init__(self, shapes: dict[str, tuple[int, ...]], args: Args) -> None:
+        super().__init__()
+        self.args = args
+        obs_dim, action_dim = shapes["observations"][1], shapes["actions"][1]
+        self.actor = mlp(obs_dim, action_dim, args, dropout=args.dropout).append(nn.Tanh())  # the Gaussian's mean
+        self.log_std = nn.Parameter(torch.zeros(action_dim))
+        self.value = mlp(obs_dim, 1, args)
+        self.critics = nn.ModuleList(Critic(obs_dim, action_dim, args) for _ in range(2))
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.orthogonal_(layer.weight, math.sqrt(2))
+                nn.init.zeros_(layer.bias)
+        self.critics_target = copy.deepcopy(self.critics).requires_grad_(False)
+        actor_lr = torch.tensor(args.actor_lr)  # a tensor, so that a compiled update sees it change
+        self.actor_optimizer = torch.optim.Adam([*self.actor.parameters(), self.log_std], actor_lr, fused=True)
+        self.value_optimizer = torch.optim.Adam(self.value.parameters(), args.value_lr, fused=True)
+        self.critic_optimizer = torch.optim.Adam(self.critics.parameters(), args.critic_lr, fused=True)
+
+    def schedule(self, step: int) -> tuple[bool, ...]:
+        """Runs before update `step`, which counts from 1, and returns the switches of `update`."""
+        decay = (1 + math.cos(math.pi * (step - 1) / self.args.max_timesteps)) / 2
+        self.actor_optimizer.param_groups[0]["lr"].fill_(self.args.actor_lr * decay)
+        return ()
+
+    def update(self, data: Tensors) -> Tensors:
+        """One update. What it returns is logged under `losses/`."""
+        args, batch = self.args, sample(data, self.args.batch_size)
+        obs, action, next_obs = batch["observations"], batch["actions"], batch["next_observations"]
+
+        # V: expectile regression on the target critics
+        q = torch.stack([critic(obs, action) for critic in self.critics_target]).amin(0)
+        u = q - self.value(obs).squeeze(-1)
+        value_loss = ((args.expectile - (u < 0).type_as(u)).abs() * u.square()).mean()
+        minimize(value_loss, self.value_optimizer)
+        with torch.no_grad():
+            v, next_v = self.value(obs).squeeze(-1), self.value(next_obs).squeeze(-1)
+
+        # Actor: advantage-weighted regression, with the new V
+        weight = torch.exp(args.beta * (q - v)).clamp(max=100)
+        pi = torch.distributions.Normal(self.actor(obs), self.log_std.clamp(-5, 2).exp(), validate_args=False)
+        actor_loss = -(weight * pi.log_prob(action).sum(-1)).mean()
+        minimize(actor_loss, self.actor_optimizer)
+
+        # Critics: one step of bootstrapping, from the new V
+        target_q = batch["rewards"] + args.discount * (1 - batch["terminals"]) * next_v
+        qs = torch.stack([critic(obs, action) for critic in self.critics])
+        critic_loss = (qs - target_q).square().mean(1).sum()
+        minimize(critic_loss, self.critic_optimizer)
+        polyak(self.critics_target, self.critics, args.tau)
+
+        losses = {"value_loss": value_loss, "actor_loss": actor_loss, "critic_loss": critic_loss}
+        return losses | {"q_mean": qs.mean(), "v_mean": v.mean()}
+
+
+# ======== The algorithm ends here. Everything below this line is identical in every script. ========
+
+# ---- Errors
+
+
+class InputError(ValueError):
+    """A fault in what the user gave us. `main` prints it as one line; any other exception keeps its traceback."""
+
+
+@contextmanager
+def blame(subject: object) -> Iterator[None]:
+    """Report whatever fails inside as a fault of `subject`: a file, a flag or an id."""
+    try:
+        yield
+    except Exception as error:
+        raise InputError(f"{subject}: {error}") from error
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise InputError(complaint)
+
+
+# ---- Optimisation
+
+
+def minimize(loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
+    """One step down `loss`. Only the gradients of this optimiser's parameters are computed."""
+    params = [param for group in optimizer.param_groups for param in group["params"] if param.requires_grad]
+    for param, grad in zip(params, torch.autograd.grad(loss, params, allow_unused=True), strict=True):
+        param.grad = grad
+    optimizer.step()
+
+
+@torch.no_grad()
+def polyak(target: nn.Module, source: nn.Module, tau: float) -> None:
+    torch._foreach_lerp_(list[Tensor](target.parameters()), list[Tensor](source.parameters()), tau)
+
+
+# ---- Task
+
+ROBOTS = {  # Gymnasium's id, the model that D4RL used, and D4RL's random and expert returns
+    "hopper": ("Hopper-v5", "hopper.xml", (-20.272305, 3234.3)),
+    "halfcheetah": ("HalfCheetah-v5", "half_cheetah.xml", (-280.178953, 12135.0)),
+    "walker2d": ("Walker2d-v5", "walker2d.xml", (1.629008, 4592.3)),
+}
+LOCOMOTION_ID = rf"({'|'.join(ROBOTS)})-(random|medium|expert|medium-replay|medium-expert|full-replay)-v2"
+LOCOMOTION_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2"
+
+
+class D4RLPhysics(gym.Wrapper):
+    """Turns a Gymnasium robot back into the one that MuJoCo 2.1 simulated when D4RL was recorded."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        sim: Any = env.unwrapped
+        spec = mujoco.MjSpec.from_file(sim.fullpath)
+        for geom in spec.geoms:  # a capsule weighed as much as a cylinder that is longer by its radius
+            if geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE:
+                geom.type = mujoco.mjtGeom.mjGEOM_CYLINDER
+                if np.isnan(geom.fromto[0]):
+                    geom.size[1] += geom.size[0] / 2
+                else:
+                    axis = geom.fromto[3:] - geom.fromto[:3]
+                    geom.fromto += np.r_[-axis, axis] / np.linalg.norm(axis) * geom.size[0] / 2
+        legacy = spec.compile()
+        for name in ("body_mass", "body_inertia", "body_ipos", "body_iquat"):
+            getattr(sim.model, name)[:] = getattr(legacy, name)
+        sim.model.geom("floor").margin = 0  # the larger of two contact margins counted, where now they add up
+        mujoco.mj_setConst(sim.model, sim.data)
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return obs, float(reward) + terminated, terminated, truncated, info  # the last step earned the alive bonus too
+
+
+def make_env(env_id: str, render_mode: str | None = None) -> gym.Env:
+    """The environment that scores are measured in. Its metadata has any reference scores and official dataset."""
+    mujoco.set_mju_user_warning(warnings.warn)  # instead of a log file in the working folder
+    warnings.filterwarnings("ignore", message=".*settotalmass")
+    env: gym.Env
+    if match := re.fullmatch(LOCOMOTION_ID, env_id):
+        gym_id, xml_file, scores = ROBOTS[match[1]]
+        url = f"{LOCOMOTION_URL}/{match[1]}_{match[2].replace('-', '_')}-v2.hdf5"
+        env = D4RLPhysics(gym.make(gym_id, xml_file=xml_file, render_mode=render_mode))
+        env.metadata = env.metadata | {"reference_scores": scores, "dataset_url": url}
+    else:
+        env = gym.make(env_id, render_mode=render_mode)
+    for space in (env.observation_space, env.action_space):
+        require(isinstance(space, gym.spaces.Box) and len(space.shape) == 1, f"needs flat Box spaces, but has {space}")
+    require(np.isfinite(action_range(env)).all(), "needs bounded actions")
+    return env
+
+
+def action_range(env: Any) -> tuple[np.ndarray, np.ndarray]:
+    return env.action_space.low, env.action_space.high
+
+
+# ---- Dataset
+
+MIRROR = "https://huggingface.co/datasets/imone/D4RL/resolve/main"
+
+
+def download(url: str) -> Path:
+    """The file's place in D4RL's own cache, after fetching it if it is not there."""
+    path = Path(os.environ.get("D4RL_DATASET_DIR", "~/.d4rl/datasets"), Path(url).name).expanduser()
+    if path.exists():
+        return path
+    sources = [url.replace("http://", "https://"), f"{MIRROR}/{path.name}"]
+    if mirror := os.environ.get("D4RL_MIRROR"):
+        sources = [f"{mirror.rstrip('/')}/{path.name}"]
+    failures = []
+    for source in sources:
+        print(f"Downloading {source}")
+        try:
+            with requests.get(source, stream=True, timeout=30) as response, atomic_write(path) as file:
+                response.raise_for_status()
+                size = int(response.headers.get("Content-Length", 0))
+                with tqdm.wrapattr(file, "write", total=size, disable=None) as progress:
+                    for chunk in response.iter_content(2**20):
+                        progress.write(chunk)
+                h5py.File(file).close()  # an error page or a cut file does not open
+            return path
+        except OSError as error:
+            failures.append(f"{source} ({error})")
+    raise InputError(f"could not download {' or '.join(failures)}. Get the file by hand and save it as {path}")
+
+
+def read_columns(path: Path, env: Any) -> dict[str, np.ndarray]:
+    """The columns that we know, as checked float32 arrays."""
+    (obs_dim,), (action_dim,) = env.observation_space.shape, env.action_space.shape
+    vectors = {"observations": obs_dim, "next_observations": obs_dim, "actions": action_dim}
+    scalars = ["rewards", "terminals", "terminations", "dones", "timeouts", "truncations", "episode_terminals"]
+    columns: dict[str, np.ndarray] = {}
+    reader: Any = np.lib.npyio.NpzFile if path.suffix.lower() == ".npz" else h5py.File  # neither unpickles
+    with reader(path) as file:
+        for key in ("observations", "actions", "rewards"):
+            require(key in file, f"no key '{key}' among {list(file)[:10]}")
+        for key in filter(file.__contains__, [*vectors, *scalars]):
+            with blame(key), np.errstate(over="ignore"):
+                column = file[key][()].astype(np.float32, order="C", casting="same_kind", copy=False)
+                rows, width = len(columns.get("observations", column)), vectors.get(key, 1)
+                require(len(column) == rows, f"has {len(column)} rows, but observations has {rows}")
+                require(rows, "has no rows")
+                require(
+                    (column.shape[1:] or (1,)) == (width,), f"has shape {column.shape}, the task needs {rows, width}"
+                )
+                finite = np.isfinite(column)
+                require(finite.all(), f"NaN or infinity in row {finite.argmin() // width}")
+            columns[key] = column.reshape((rows, width) if key in vectors else rows)
+    return columns
+
+
+def load_dataset(path: str | Path, env: gym.Env) -> dict[str, np.ndarray]:
+    """A file's transitions in file order, before any normalisation. `terminals` never marks a time limit."""
+    with blame(path):
+        file = read_columns(Path(path), env)
+        terminal_key = next((key for key in ("terminals", "terminations", "dones") if key in file), "")
+        require(terminal_key, "no key 'terminals', 'terminations' or 'dones'")
+    terminals = file[terminal_key] != 0
+    episode_terminals = (file.get("episode_terminals", 0) != 0) & ~terminals  # d3rlpy's flag for either kind of end
+    timeouts = file.get("timeouts", file.get("truncations", episode_terminals)) != 0
+    if terminal_key == "dones":
+        terminals &= ~timeouts
+    data = {key: file.pop(key) for key in ("observations", "actions", "rewards")}
+    data |= {"terminals": terminals, "episode_ends": terminals | timeouts}
+
+    if "next_observations" in file:
+        data["next_observations"] = file["next_observations"]
+    else:  # the following row has the next observation, except after a time limit
+        if not file.keys() & {"timeouts", "truncations", "episode_terminals"}:
+            warnings.warn(f"{path} has no 'timeouts', so no episode is taken to end at a time limit", stacklevel=2)
+        rows = np.flatnonzero(~timeouts[:-1])
+        require(len(rows), f"{path}: no row has a next observation")
+        data["episode_ends"][:-1] |= timeouts[1:]
+        data = {key: data[key][rows] for key in data} | {"next_observations": data["observations"][rows + 1]}
+    jumps = data["next_observations"][:-1] - data["observations"][1:]
+    data["episode_ends"] |= np.append((np.abs(jumps, out=jumps) > 1e-6).any(1), True)
+
+    low, high = action_range(env)
+    if (data["actions"] < low).any() or (data["actions"] > high).any():
+        warnings.warn(f"{path} has actions outside the task's range; they are left as they are", stacklevel=2)
+    return data
+
+
+def load_tensors(path: Path, env: gym.Env, args: Args) -> tuple[Tensors, Tensors]:
+    """The dataset in the agent's units on the device, and the scaling that leads to those units."""
+    data = {key: torch.from_numpy(column).float() for key, column in load_dataset(path, env).items()}
+    std, mean = torch.std_mean(data["observations"], 0, correction=0)
+    mean, std = (mean, std + 1e-3) if args.normalize else (torch.zeros_like(mean), torch.ones_like(std))
+    low, high = (torch.tensor(bound).float() for bound in action_range(env))
+    center, radius = (high + low) / 2, (high - low) / 2
+    data["observations"].sub_(mean).div_(std)
+    data["next_observations"].sub_(mean).div_(std)
+    data["actions"].sub_(center).div_(radius)
+    scaling = {"obs_mean": mean, "obs_std": std, "action_center": center, "action_radius": radius}
+    return {key: column.to(args.device) for key, column in data.items()}, scaling
+
+
+# ---- Evaluation
+
+Policy = Callable[[np.ndarray], np.ndarray]
+Checkpoint = dict[str, Any]
+
+
+def make_policy(checkpoint: Checkpoint) -> Policy:
+    """A copy of the checkpoint's actor on the CPU, from raw observations to actions in the environment's range."""
+    with torch.random.fork_rng(devices=[]):  # initialising the copy must not move the run's random state
+        agent = Agent(checkpoint["shapes"], Args(**checkpoint["args"])).cpu().eval()
+    with blame("the checkpoint does not fit this script's networks"):
+        agent.load_state_dict(checkpoint["agent"])
+    scaling = {key: value.numpy() for key, value in checkpoint["scaling"].items()}
+
+    @torch.inference_mode()
+    def policy(obs: np.ndarray) -> np.ndarray:
+        batch = (np.atleast_2d(obs).astype(np.float32) - scaling["obs_mean"]) / scaling["obs_std"]
+        actions = scaling["action_center"] + scaling["action_radius"] * agent.actor(torch.from_numpy(batch)).numpy()
+        return actions if np.ndim(obs) > 1 else actions[0]
+
+    return policy
+
+
+def load_policy(path: str | Path) -> Policy:
+    """A function from a raw observation, or a batch of them, to the action for `env.step`."""
+    return make_policy(load_checkpoint(path))
+
+
+def evaluate(policy: Policy, envs: list[gym.Env], seed: int) -> dict[str, Any]:
+    """One episode in each environment, side by side. The start states depend on `seed`, and no two seeds share one."""
+    running = {i: env.reset(seed=(seed << 32) + i)[0] for i, env in enumerate(envs)}
+    returns, steps = np.zeros(len(envs)), 0
+    successes: dict[int, bool] = {}
+    while running:
+        for i, action in zip(list(running), policy(np.array(list(running.values()))), strict=True):
+            running[i], reward, terminated, truncated, info = envs[i].step(action)
+            returns[i] += reward
+            steps += 1
+            if "success" in info:
+                successes[i] = successes.get(i) or bool(info["success"])
+            if terminated or truncated:
+                del running[i]
+    random, expert = envs[0].metadata.get("reference_scores") or (None, None)
+    return {
+        "return_mean": float(returns.mean()),
+        "return_std": float(returns.std()),
+        "normalized_score": None if random is None else float(100 * (returns.mean() - random) / (expert - random)),
+        "normalized_score_std": None if random is None else float(100 * returns.std() / (expert - random)),
+        "episode_length": steps / len(envs),
+        "success_rate": sum(successes.values()) / len(envs) if successes else None,
+    }
+
+
+def describe(result: dict[str, Any]) -> str:
+    score = "no reference scores" if result["normalized_score"] is None else f"score {result['normalized_score']:.1f}"
+    return f"return {result['return_mean']:.1f} +- {result['return_std']:.1f}, {score}"
+
+
+# ---- Run
+
+FORMAT = 1  # of checkpoints
+SCRIPT = Path(__file__).stem
+
+
+@contextmanager
+def atomic_write(path: Path, mode: str = "w+b", **options: Any) -> Iterator[IO[Any]]:
+    """A file that replaces `path` only once it is whole, so that a kill or a full disk leaves the old one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open(mode, **options) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def load_checkpoint(path: str | Path) -> Checkpoint:
+    with blame(path), open(path, "rb") as file:
+        try:
+            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+            written, script, flags = checkpoint["format"], checkpoint["script"], checkpoint["args"]
+        except Exception as error:  # torch's own message advises unpickling the file
+            raise InputError("not a checkpoint of this project, or a damaged one") from error
+        require(written <= FORMAT, f"has format {written}, which needs a newer version of this script")
+        unknown = sorted(flags.keys() - asdict(Args()).keys())
+        require(not unknown, f"written by {script}.py, with settings that {SCRIPT}.py lacks: {', '.join(unknown)}")
+    return checkpoint
+
+
+def snapshot(agent: Agent, device: torch.device) -> Checkpoint:
+    """All that changes in training."""
+    optimizers = {name: value.state_dict() for name, value in vars(agent).items() if hasattr(value, "state_dict")}
+    rng = {"cpu": torch.get_rng_state(), "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None}
+    return {"agent": agent.state_dict(), "optimizers": optimizers, "rng": rng}
+
+
+def save(folder: Path, checkpoint: Checkpoint) -> None:
+    """Write the run's files. `last.pt` holds the whole record and goes last, so a resume rewrites the others."""
+    evals = checkpoint["evals"]
+    with blame(f"cannot save the run in {folder}"):
+        with atomic_write(folder / "evals.csv", "w", newline="") as file:
+            table = csv.DictWriter(file, evals[-1])
+            table.writeheader()
+            table.writerows(evals)
+        for name in ["best.pt", "last.pt"] if best(evals) is evals[-1] else ["last.pt"]:
+            with atomic_write(folder / name) as file:
+                torch.save(checkpoint, file)
+
+
+def best(evals: list[dict[str, Any]]) -> dict[str, Any]:
+    return max(evals, key=lambda row: row["return_mean"])
+
+
+def start_wandb(args: Args, folder: Path, **options: Any) -> wandb.Run:
+    """Online for a user who is logged in, otherwise offline."""
+    name = os.environ.get("WANDB_NAME", f"{SCRIPT}-{args.env}-{args.seed}")
+    options |= {"project": args.wandb_project, "entity": args.wandb_entity, "name": name, "dir": folder}
+    mode: Any = wandb.setup(wandb.Settings(silent=True)).settings.mode
+    if mode == "online" and not wandb.login(prompt=False, verify=False):
+        mode = "offline"
+    run = wandb.init(mode=mode, **options)
+    run.define_metric("*", step_metric="step")  # W&B's own step could not go back on a resume
+    if not run.disabled:
+        run.save(shutil.copy(__file__, run.dir), base_path=run.dir, policy="now", glob=False)
+        sync = f"offline; upload with: wandb sync {shlex.quote(run.settings.sync_dir)}"
+        print(f"W&B      {sync if run.offline else run.url}")
+    return run
+
+
+def log_evaluation(run: wandb.Run, row: dict[str, Any]) -> None:
+    run.log({key if key == "step" else f"eval/{key}": value for key, value in row.items() if value is not None})
+
+
+def train(args: Args) -> None:
+    folder = Path(args.run_dir or f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}")
+    taken = any((folder / name).exists() for name in ("config.json", "evals.csv", "last.pt", "best.pt"))
+    require(not taken, f"{folder} already holds a run")
+    with blame(f"--device {args.device}"):
+        device = torch.zeros(1, device=args.device).device
+    with blame(f"--env {args.env}"):
+        envs = [make_env(args.env) for _ in range(args.eval_episodes)]
+        source = envs[0].metadata
+        require(args.dataset or source.keys() & {"dataset_path", "dataset_url"}, "has no dataset; give --dataset FILE")
+    path = Path(args.dataset or source.get("dataset_path") or download(source["dataset_url"])).expanduser()
+    data, scaling = load_tensors(path, envs[0], args)
+    with path.open("rb") as dataset:
+        sha256 = hashlib.file_digest(dataset, "sha256").hexdigest()
+
+    torch.manual_seed(args.seed)
+    data = prepare(data, args)
+    shapes = {key: tuple(column.shape) for key, column in data.items()}
+    with device:
+        agent = Agent(shapes, args)
+    evals: list[dict[str, Any]] = []
+
+    config = asdict(args) | {"script": SCRIPT, "run_dir": str(folder), "dataset_path": str(path.resolve())}
+    config |= {"dataset_sha256": sha256, "versions": {name: version(name) for name in ("torch", "gymnasium", "mujoco")}}
+    with blame(f"--run-dir {folder}"), atomic_write(folder / "config.json", "w") as file:
+        json.dump(config, file, indent=2)
+    size = sum(param.numel() for param in agent.parameters() if param.requires_grad)
+    print(f"Dataset  {path}, {len(data['actions']):,} rows, scored in {args.env}")
+    print(f"Agent    {SCRIPT}, {size:,} parameters, on {device}\nFolder   {folder}")
+
+    with (
+        start_wandb(args, folder, config=config) as run,
+        tqdm(total=args.max_timesteps, unit="update", disable=None) as bar,
+    ):
+        checkpoint = {"format": FORMAT, "script": SCRIPT, "args": asdict(args), "dataset_sha256": sha256}
+        checkpoint |= {"shapes": shapes, "scaling": scaling, "wandb_id": run.id, "evals": evals}
+        metrics: Tensors = {}
+        started = lap_time = time.perf_counter()
+        lap_step = 0
+        for step in range(args.max_timesteps + 1):
+            if step > 0:
+                metrics |= agent.update(data, *agent.schedule(step))
+                bar.update()
+            evaluating = step % args.eval_freq == 0 or step == args.max_timesteps
+            if step > 0 and (evaluating or step % args.log_freq == 0):
+                losses = {f"losses/{key}": value.mean().item() for key, value in metrics.items()}
+                run.log({"step": step, "charts/SPS": (step - lap_step) / (time.perf_counter() - lap_time)} | losses)
+                lap_step, lap_time = step, time.perf_counter()
+            if evaluating:
+                checkpoint |= snapshot(agent, device)
+                result = evaluate(make_policy(checkpoint), envs, args.seed)
+                evals.append({"step": step, **result, "seconds": round(time.perf_counter() - started, 2)})
+                log_evaluation(run, evals[-1])
+                save(folder, checkpoint)
+                bar.set_postfix_str(describe(result))
+                if bar.disable:
+                    print(f"Step {step:,}: {describe(result)}", flush=True)
+                lap_time = time.perf_counter()
+    for label, row in (("Last", evals[-1]), ("Best", best(evals))):
+        print(f"{label}     {describe(row)}, at step {row['step']:,}")
+
+
+def evaluate_checkpoint(path: Path, args: Args) -> None:
+    checkpoint = load_checkpoint(path)
+    with blame(f"--env {args.env}"):
+        envs = [make_env(args.env) for _ in range(args.eval_episodes)]
+        sizes = envs[0].observation_space.shape, envs[0].action_space.shape
+        trained = tuple(checkpoint["scaling"][key].numpy().shape for key in ("obs_mean", "action_center"))
+        require(sizes == trained, f"has observations and actions of shapes {sizes}, but {path} has {trained}")
+    print(f"{args.env}, {len(envs)} episodes: {describe(evaluate(make_policy(checkpoint), envs, args.seed))}")
+
+
+def parse_args(argv: list[str] | None = None) -> Args:
+    """Flags override the paper's settings for the task, or with --evaluate the checkpoint's settings."""
+    options: dict[str, Any] = {"args": argv, "description": __doc__, "config": [tyro.conf.FlagCreatePairsOff]}
+    args = tyro.cli(Args, default=paper_settings("hopper"), **options)
+    family = re.sub("^(legacy|d4rl)/", "", args.env).split("-")[0]
+    defaults = Args(**load_checkpoint(args.evaluate)["args"]) if args.evaluate else paper_settings(family)
+    args = tyro.cli(Args, default=defaults, **options)
+    for field in fields(args):
+        if len(bounds := getattr(field.type, "__metadata__", [])) == 2:
+            (low, high), value = bounds, getattr(args, field.name)
+            valid = all(low <= number <= high and abs(number) < math.inf for number in np.ravel(value))
+            require(valid, f"--{field.name.replace('_', '-')} must be a finite number in [{low}, {high}], not {value}")
+    return args
+
+
+def main(argv: list[str] | None = None) -> None:
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)  # more gain little on networks this small, and cost much when runs share the cores
+    try:
+        args = parse_args(argv)
+        if args.evaluate:
+            evaluate_checkpoint(Path(args.evaluate), args)
+        else:
+            train(args)
+    except InputError as error:
+        sys.exit(f"error: {' '.join(str(error).split())}")
+
+
+if __name__ == "__main__":
+    main()
