@@ -1,0 +1,110 @@
+"""Roll out a policy and write its transitions in D4RL's layout.
+
+python benchmark/collect.py --checkpoint runs/mine/best.pt --noise 0.1 --rows 100000 --out mine.hdf5
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import h5py
+import numpy as np
+import torch
+import tyro
+from tqdm import trange
+
+from scripts import SCRIPTS, import_script
+
+Policy = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass
+class Args:
+    out: Path  # the .hdf5 or .h5 file to write
+    checkpoint: Path | None = None  # the policy to roll out; uniformly random actions if not given
+    script: Path | None = None  # the fork that wrote the checkpoint; td3_bc.py and iql.py need not be named
+    env: str | None = None  # the task; the checkpoint's if not given
+    rows: int = 1_000_000  # number of transitions
+    noise: float = 0.0  # standard deviation of Gaussian action noise, as a share of half the action range
+    seed: int = 0  # seeds the start states, the noise and random actions
+
+
+def collect(env: Any, policy: Policy, rows: int, noise: float, seed: int) -> dict[str, np.ndarray]:
+    """`rows` transitions of consecutive episodes. As in D4RL's files, the last episode may be unfinished."""
+    low, high = env.action_space.low, env.action_space.high
+    rng = np.random.default_rng([seed, 1])  # a stream apart from the environment's
+    data: dict[str, np.ndarray] = {
+        "observations": np.empty((rows, *env.observation_space.shape), np.float32),
+        "actions": np.empty((rows, len(low)), np.float32),
+        "next_observations": np.empty((rows, *env.observation_space.shape), np.float32),
+        "rewards": np.empty(rows, np.float32),
+        "terminals": np.empty(rows, bool),
+        "timeouts": np.empty(rows, bool),
+    }
+    obs, _ = env.reset(seed=seed)
+    for row in trange(rows, unit="row", disable=None):
+        action = np.clip(policy(obs) + rng.normal(0, noise, len(low)) * (high - low) / 2, low, high).astype(np.float32)
+        next_obs, reward, terminated, truncated, _ = env.step(action)
+        values = obs, action, next_obs, reward, terminated, truncated and not terminated
+        for column, value in zip(data.values(), values, strict=True):
+            column[row] = value
+        obs = env.reset()[0] if terminated or truncated else next_obs
+    return data
+
+
+def episode_returns(data: dict[str, np.ndarray]) -> np.ndarray:
+    """Of the finished episodes."""
+    return np.diff(data["rewards"].cumsum(dtype=np.float64)[data["terminals"] | data["timeouts"]], prepend=0)
+
+
+def find_script(args: Args) -> Path:
+    if args.script or not args.checkpoint:
+        return args.script or SCRIPTS["td3_bc"]
+    try:
+        return SCRIPTS[torch.load(args.checkpoint, map_location="cpu", weights_only=True)["script"]]
+    except Exception:  # a fork's checkpoint or a broken one, which the script's own loader will tell apart
+        return SCRIPTS["td3_bc"]
+
+
+def write_dataset(script: ModuleType, args: Args) -> None:
+    script.require(args.out.suffix.lower() in (".hdf5", ".h5"), "--out must end in .hdf5 or .h5")
+    script.require(not args.out.exists(), f"{args.out} already exists")
+    script.require(args.rows > 0, "--rows must be at least 1")
+    script.require(args.seed >= 0 and 0 <= args.noise < math.inf, "--seed and --noise must be finite and not negative")
+    script.require(args.env or args.checkpoint, "give --checkpoint, or --env for random actions")
+    checkpoint = script.load_checkpoint(args.checkpoint) if args.checkpoint else None
+    env_id = args.env or (checkpoint and checkpoint["args"]["env"])
+    with script.blame(f"--env {env_id}"):
+        env = script.make_env(env_id)
+    env.action_space.seed(args.seed + 1)
+    policy = script.make_policy(checkpoint) if checkpoint else lambda _: env.action_space.sample()
+    with script.blame(f"the policy does not fit {env_id}"):
+        env.step(policy(env.reset(seed=args.seed)[0]))
+
+    with script.blame(args.out), script.atomic_write(args.out) as stream, h5py.File(stream, "w") as file:
+        data = collect(env, policy, args.rows, args.noise, args.seed)
+        for key, column in data.items():
+            file.create_dataset(key, data=column, compression="gzip", shuffle=True)
+        file.attrs.update(env=env_id, noise=args.noise, seed=args.seed)
+    returns = episode_returns(data)
+    print(f"Wrote {args.rows:,} rows of {env_id} to {args.out}, with {len(returns):,} finished episodes")
+    if len(returns):
+        print(f"Their return is {returns.mean():.1f} +- {returns.std():.1f}")
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = tyro.cli(Args, args=argv, description=__doc__)
+    torch.set_num_threads(1)
+    script = import_script(find_script(args))
+    try:
+        write_dataset(script, args)
+    except script.InputError as error:
+        sys.exit(f"error: {' '.join(str(error).split())}")
+
+
+if __name__ == "__main__":
+    main()
