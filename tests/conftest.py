@@ -1,0 +1,74 @@
+import http.server
+import importlib
+import os
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+import wandb
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """An empty working folder and home, no W&B account, and no dataset source but a closed local port."""
+    for name in [name for name in os.environ if name.startswith(("WANDB_", "D4RL_", "MINARI_"))] + ["NETRC"]:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("D4RL_DATASET_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("D4RL_MIRROR", "http://127.0.0.1:1")
+    monkeypatch.setenv("HF_ENDPOINT", "http://127.0.0.1:1")
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:1")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    monkeypatch.setenv("WANDB_MODE", "disabled")  # faster; the tests of tracking remove it
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    torch.set_num_threads(1)
+    yield
+    wandb.teardown()
+
+
+@pytest.fixture(params=["td3_bc", "iql"])
+def script(request):
+    return importlib.import_module(request.param)
+
+
+@pytest.fixture
+def samples():
+    """The folder with other people's datasets and policies."""
+    if "OFFLINE_RL_SAMPLES" not in os.environ:
+        pytest.skip("OFFLINE_RL_SAMPLES is not set")
+    return Path(os.environ["OFFLINE_RL_SAMPLES"])
+
+
+@pytest.fixture
+def d4rl():
+    return importlib.import_module("d4rl")
+
+
+@pytest.fixture
+def serve():
+    """Starts a loopback server that answers every request by `respond(handler)`. Gives its URL and the paths asked."""
+    servers = []
+
+    def start(respond):
+        asked = []
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                asked.append(self.path)
+                respond(self)
+
+            do_POST = do_GET
+
+            def log_message(self, *_):
+                pass
+
+        servers.append(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        threading.Thread(target=servers[-1].serve_forever, args=(0.02,), daemon=True).start()
+        return f"http://127.0.0.1:{servers[-1].server_port}", asked
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()

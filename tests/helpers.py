@@ -1,0 +1,121 @@
+import csv
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import h5py
+import numpy as np
+import pytest
+import torch
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = ROOT / "tests/data"
+DEMO = ROOT / "demo/hopper.hdf5"
+SMALL = ["--hidden-sizes", "16", "16", "--batch-size", "16", "--eval-episodes", "2", "--device", "cpu"]
+TINY = [*SMALL, "--dataset", str(DEMO), "--max-timesteps", "20", "--eval-freq", "10"]
+
+
+def train(script, *flags, folder="run"):
+    """A tiny run in this process. Later flags override earlier ones. Gives the last checkpoint."""
+    script.main([*TINY, "--run-dir", str(folder), *map(str, flags)])
+    return read_checkpoint(Path(folder, "last.pt"))
+
+
+def python(*args, **options):
+    """Run a new Python process, which must succeed, and give its output."""
+    command = [sys.executable, *map(str, args)]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def refusal(script, *flags):
+    """The one line with which the script refuses these flags, having written nothing."""
+    before = {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
+    with pytest.raises(SystemExit) as stop:
+        script.main([*map(str, flags)])
+    assert {path: path.stat().st_mtime_ns for path in Path().rglob("*")} == before
+    assert stop.value.code.startswith("error: ")
+    assert "\n" not in stop.value.code
+    return stop.value.code
+
+
+def read_checkpoint(path):
+    return torch.load(path, weights_only=True, map_location="cpu")
+
+
+def read_evals(folder):
+    with Path(folder, "evals.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def scores(checkpoint):
+    return [{key: value for key, value in row.items() if key != "seconds"} for row in checkpoint["evals"]]
+
+
+def same_weights(a, b):
+    return a["agent"].keys() == b["agent"].keys() and all(torch.equal(a["agent"][k], b["agent"][k]) for k in a["agent"])
+
+
+def assert_same_run(a, b):
+    torch.testing.assert_close(a["agent"], b["agent"], rtol=0, atol=0)
+    for name, optimizer in a["optimizers"].items():
+        torch.testing.assert_close(optimizer["state"], b["optimizers"][name]["state"], rtol=0, atol=0)
+    assert torch.equal(a["rng"]["cpu"], b["rng"]["cpu"])
+    assert scores(a) == scores(b)
+
+
+def write(path, columns, **options):
+    if Path(path).suffix.lower() == ".npz":
+        with open(path, "wb") as file:
+            (np.savez_compressed if options else np.savez)(file, **columns)
+    else:
+        with h5py.File(path, "w") as file:
+            for key, column in columns.items():
+                file.create_dataset(key, data=column, **options if np.ndim(column) else {})
+    return Path(path)
+
+
+def random_columns(rows=60, obs_dim=11, action_dim=3, seed=0):
+    """Episodes of ten rows, which end in a termination and a time limit by turns."""
+    rng, step = np.random.default_rng(seed), np.arange(1, rows + 1)
+    return {
+        "observations": rng.normal(size=(rows, obs_dim)).astype(np.float32),
+        "actions": rng.uniform(-1, 1, (rows, action_dim)).astype(np.float32),
+        "rewards": rng.normal(size=rows).astype(np.float32),
+        "terminals": step % 20 == 10,
+        "timeouts": step % 20 == 0,
+    }
+
+
+def spaces(obs_dim=11, action_dim=3, low=-1.0, high=1.0):
+    """An environment of which only the spaces matter."""
+    env = gym.Env()
+    env.observation_space = gym.spaces.Box(-np.inf, np.inf, (obs_dim,))
+    env.action_space = gym.spaces.Box(low, high, (action_dim,))
+    return env
+
+
+def random_tensors(rows=64):
+    data = {key: torch.tensor(column).float() for key, column in random_columns(rows).items()}
+    data["episode_ends"] = data["terminals"] + data.pop("timeouts")
+    return data | {"next_observations": data["observations"].roll(-1, 0)}
+
+
+def make_agent(script, data, **settings):
+    torch.manual_seed(0)
+    args = script.Args(**{"hidden_sizes": (32, 32), "batch_size": 32, "device": "cpu"} | settings)
+    return script.Agent({key: tuple(column.shape) for key, column in data.items()}, args)
+
+
+def answer(body, status=200, sent=None):
+    """A response for the `serve` fixture, which stops after `sent` bytes."""
+
+    def respond(handler):
+        handler.send_response(status)
+        handler.send_header("Content-Length", str(len(body)))
+        handler.end_headers()
+        handler.wfile.write(body[:sent])
+
+    return respond

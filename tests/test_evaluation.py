@@ -1,0 +1,80 @@
+"""Episodes side by side, and policies from checkpoints."""
+
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from helpers import DEMO, ROOT, python, read_checkpoint, refusal, same_weights, train
+
+
+class Countdown(gym.Env):
+    """Pays the action, and succeeds on its fourth step only."""
+
+    def __init__(self, length):
+        self.length, self.starts = length, []
+
+    def reset(self, seed=None):
+        super().reset(seed=seed)
+        self.time = 0
+        self.starts.append(self.np_random.random(1))
+        return self.starts[-1], {}
+
+    def step(self, action):
+        self.time += 1
+        assert self.time <= self.length
+        return self.np_random.random(1), action[0], self.time == self.length, False, {"success": self.time == 4}
+
+
+def test_episodes_side_by_side_equal_episodes_one_at_a_time(script):
+    envs, batches, returns = [Countdown(3), Countdown(9), Countdown(5)], [], []
+    envs[0].metadata = {"reference_scores": (-1, 3)}
+    result = script.evaluate(lambda obs: batches.append(len(obs)) or 2 * obs, envs, 0)
+    for seed, env in enumerate(envs):
+        obs, _ = env.reset(seed=seed)
+        returns.append(0)
+        for _ in range(env.length):
+            obs, reward, *_ = env.step(2 * obs)
+            returns[-1] += reward
+    assert batches == [3, 3, 3, 2, 2, 1, 1, 1, 1]
+    mean, std = np.mean(returns), np.std(returns)
+    expected = {"return_mean": mean, "return_std": std, "episode_length": 17 / 3, "success_rate": 2 / 3}
+    assert result == pytest.approx(expected | {"normalized_score": 25 * (mean + 1), "normalized_score_std": 25 * std})
+
+
+def test_a_seed_keeps_its_start_states_and_shares_none(script):
+    envs = [Countdown(1) for _ in range(150)]
+    for seed in (0, 1, 2, 0):
+        script.evaluate(lambda obs: obs, envs, seed)
+    starts = np.array([env.starts for env in envs])
+    assert np.array_equal(starts[:, 0], starts[:, 3])
+    assert len(np.unique(starts)) == 450
+
+
+def test_evaluation_does_not_disturb_training(script):
+    assert same_weights(train(script), train(script, "--eval-freq", 3, "--eval-episodes", 1, folder="other"))
+
+
+def test_evaluate_repeats_the_runs_score_without_the_dataset(script, capsys):
+    Path("data.hdf5").write_bytes(DEMO.read_bytes())
+    last = train(script, "--dataset", "data.hdf5", "--seed", 3)["evals"][-1]
+    Path("data.hdf5").unlink()
+    capsys.readouterr()
+    script.main(["--evaluate", "run/last.pt"])
+    assert f"hopper-medium-v2, 2 episodes: {script.describe(last)}" in capsys.readouterr().out
+    script.main(["--evaluate", "run/last.pt", "--env", "Hopper-v5", "--eval-episodes", "3"])
+    assert "Hopper-v5, 3 episodes" in capsys.readouterr().out
+    assert "(17,)" in refusal(script, "--evaluate", "run/last.pt", "--env", "walker2d-medium-v2")
+
+
+def test_a_new_process_gets_the_same_actions(script):
+    train(script, "--normalize", True)
+    obs = np.linspace(-1, 1, 22).reshape(2, 11)
+    policy = script.make_policy(read_checkpoint("run/last.pt"))
+    code = (
+        f"import {script.__name__} as s; print(s.load_policy({str(Path('run/last.pt').resolve())!r})({obs.tolist()}))"
+    )
+    assert python("-c", code, cwd=ROOT).strip() == str(policy(obs))
+    assert policy(obs[1]).shape == (3,)
+    np.testing.assert_allclose(policy(obs[1]), policy(obs)[1], atol=1e-6)

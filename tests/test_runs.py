@@ -1,0 +1,123 @@
+"""What a run writes and prints, and what it refuses."""
+
+import hashlib
+import json
+import shutil
+import tomllib
+from pathlib import Path
+
+import pytest
+import torch
+
+from helpers import (
+    DEMO,
+    ROOT,
+    TINY,
+    assert_same_run,
+    python,
+    random_columns,
+    read_checkpoint,
+    read_evals,
+    refusal,
+    train,
+    write,
+)
+
+MARKER = "\n# ======== The algorithm ends here."
+
+
+def test_the_scripts_are_identical_below_the_marker():
+    td3_bc, iql = ((ROOT / name).read_bytes().split(MARKER.encode()) for name in ("td3_bc.py", "iql.py"))
+    assert len(td3_bc) == len(iql) == 2
+    assert td3_bc[1] == iql[1]
+
+
+def test_a_script_is_short(script):
+    source = Path(script.__file__).read_text(encoding="utf-8")
+    assert source.count("\n") <= 700
+    assert source.split(MARKER)[0].count("\n") <= 220
+
+
+def test_a_script_declares_the_projects_dependencies(script):
+    block = Path(script.__file__).read_text(encoding="utf-8").split("# /// script")[1].split("# ///")[0]
+    ours, project = tomllib.loads(block.replace("\n# ", "\n")), tomllib.loads((ROOT / "pyproject.toml").read_text())
+    assert ours == {key: project["project"][key] for key in ("requires-python", "dependencies")}
+
+
+def test_a_lone_copy_trains_in_an_empty_folder_without_the_old_stack(script):
+    shutil.copy(script.__file__, "mine.py")
+    output = python("-X", "importtime", "mine.py", *TINY)
+    imported = {line.split("|")[-1].strip() for line in output.splitlines() if line.startswith("import time")}
+    assert "gymnasium" in imported
+    assert not imported & {"gym", "mujoco_py", "d4rl", "offline_tasks", "td3_bc", "iql"}
+    (folder,) = Path("runs").iterdir()
+    assert len(read_evals(folder)) == 3
+    for expected in (str(DEMO), " rows", " parameters", "on cpu", str(folder), "Step 10: ", "Last ", "Best "):
+        assert expected in output
+    assert "%|" not in output, "a log file gets no progress bar"
+
+
+def test_the_run_folder_holds_the_record(script, d4rl):
+    last = train(script, "--max-timesteps", 25)
+    rows = read_evals("run")
+    assert ",".join(rows[0]) == (
+        "step,return_mean,return_std,normalized_score,normalized_score_std,episode_length,success_rate,seconds"
+    )
+    assert [row["step"] for row in rows] == ["0", "10", "20", "25"]
+    for row in rows:
+        expected = 100 * d4rl.get_normalized_score("hopper-medium-v2", float(row["return_mean"]))
+        assert float(row["normalized_score"]) == pytest.approx(expected)
+        assert row["success_rate"] == ""
+    assert read_checkpoint("run/best.pt")["evals"][-1] == max(last["evals"], key=lambda row: row["return_mean"])
+    config = json.loads(Path("run/config.json").read_text())
+    assert config["dataset_sha256"] == hashlib.sha256(DEMO.read_bytes()).hexdigest()
+    assert (config["max_timesteps"], config["versions"]["torch"]) == (25, torch.__version__)
+
+
+def test_the_same_seed_gives_the_same_run(script):
+    assert_same_run(train(script), train(script, folder="again"))
+
+
+def test_runs_started_in_the_same_second_get_their_own_folders(script, monkeypatch):
+    monkeypatch.setattr("time.strftime", lambda *_: "now")
+    script.main(TINY)
+    script.main(TINY)
+    assert len(list(Path("runs").iterdir())) == 2
+
+
+def test_a_gymnasium_id_trains_and_reports_the_raw_return(script, capsys):
+    train(script, "--env", "Pendulum-v1", "--dataset", write("data.npz", random_columns(obs_dim=3, action_dim=1)))
+    assert {(row["normalized_score"], row["episode_length"]) for row in read_evals("run")} == {("", "200.0")}
+    assert "no reference scores" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--env hoper-medium-v2", "hoper-medium"),
+        ("--env CartPole-v1", "Discrete(2)"),
+        ("--env walker2d-medium-v2", "17"),
+        ("--env Pendulum-v1 --dataset None", "--dataset"),
+        ("--dataset missing.hdf5", "missing.hdf5"),
+        ("--evaluate missing.pt", "missing.pt"),
+        ("--device tpu", "--device"),
+        ("--device cuda:99", "--device"),
+        ("--run-dir /dev/null/run", "--run-dir"),
+        ("--discount 1.5", "--discount"),
+        ("--tau nan", "--tau"),
+        ("--actor-lr inf", "--actor-lr"),
+        ("--batch-size 0", "--batch-size"),
+        ("--eval-freq 0", "--eval-freq"),
+        ("--hidden-sizes 8 0", "--hidden-sizes"),
+        ("--seed=-1", "--seed"),
+        (f"--seed {10**30}", "--seed"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(script, flags, cause):
+    assert cause in refusal(script, *TINY, *flags.split())
+
+
+def test_a_bug_in_a_fork_keeps_its_traceback(script, monkeypatch):
+    monkeypatch.setattr(script, "prepare", lambda data, args: int("a bug"))
+    with pytest.raises(ValueError, match="a bug"):
+        train(script)

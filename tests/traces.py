@@ -1,0 +1,55 @@
+"""Replays twenty updates that the authors' code made in float64."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from helpers import DATA, make_agent
+
+
+def parameter(agent, key):
+    """Our parameter for a name in the trace, such as q1_target/0/weight."""
+    net, *rest = key.split("/")
+    if rest == ["log_std"]:
+        return agent.log_std
+    module = getattr(agent, "critics" + net[2:])[int(net[1]) - 1] if net[0] == "q" else getattr(agent, net)
+    layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
+    return getattr(layers[int(rest[0])], rest[1])
+
+
+def replay(script, monkeypatch, dtype=torch.float64, make_update=lambda agent: agent.update, **settings):
+    """The largest error in any final weight, and the largest relative error in any loss."""
+    trace = {
+        key: torch.tensor(value).to(dtype) for key, value in np.load(DATA / f"traces/{script.__name__}.npz").items()
+    }
+    batches = {key.removeprefix("batch/"): value for key, value in trace.items() if key.startswith("batch/")}
+    batch = {key: value[0].clone() for key, value in batches.items()}
+    monkeypatch.setattr(script, "sample", lambda data, n: data)
+    monkeypatch.setattr(torch, "randn_like", lambda _: batch["noise"])
+    torch.set_default_dtype(dtype)
+    try:
+        agent = make_agent(script, batch, max_timesteps=20, **settings)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    for key, value in trace.items():
+        if key.startswith("initial/"):
+            parameter(agent, key.removeprefix("initial/")).data.copy_(value)
+    for name, module in agent.named_children():
+        if name.endswith("_target"):
+            module.load_state_dict(getattr(agent, name.removesuffix("_target")).state_dict())
+
+    update, history = make_update(agent), []
+    for step in range(1, 21):
+        for key, value in batches.items():
+            batch[key].copy_(value[step - 1])
+        history.append({key: value.item() for key, value in update(batch, *agent.schedule(step)).items()})
+
+    final = {key.removeprefix("final/"): value for key, value in trace.items() if key.startswith("final/")}
+    assert len(final) == len(list(agent.parameters()))
+    weight_errors = [(parameter(agent, key).detach() - value).abs().max().item() for key, value in final.items()]
+    loss_errors = []
+    for key in filter(lambda key: key.startswith("loss/"), trace):
+        name = key.removeprefix("loss/") + "_loss"
+        ours = np.array([metrics[name] for metrics in history if name in metrics])
+        loss_errors.append(np.abs(ours / trace[key].numpy() - 1).max())
+    return np.max(weight_errors), np.max(loss_errors)
