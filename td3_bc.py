@@ -15,7 +15,6 @@ Fujimoto and Gu, "A Minimalist Approach to Offline Reinforcement Learning", http
 # ///
 
 import copy
-import csv
 import hashlib
 import json
 import math
@@ -27,15 +26,16 @@ import sys
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields
-from importlib.metadata import version
 from pathlib import Path
 from typing import IO, Annotated, Any, Literal
 
 import gymnasium as gym
 import h5py
+import imageio
 import mujoco
 import numpy as np
 import requests
@@ -82,9 +82,11 @@ class Args:
     eval_freq: Count = 5_000  # updates between evaluations, each of which saves a checkpoint
     eval_episodes: Count = 10  # episodes per evaluation
     evaluate: str | None = None  # score this checkpoint instead of training
+    capture_video: bool = False  # with --evaluate: save an episode as an MP4 beside the checkpoint
 
     # Run
     run_dir: str | None = None  # folder for the run's files; a new one under runs/ if not given
+    resume: bool = False  # continue the run in --run-dir, if there is one
     log_freq: Count = 1_000  # updates between logged losses
     wandb_project: str | None = None  # W&B project; $WANDB_PROJECT if not given
     wandb_entity: str | None = None  # W&B team; $WANDB_ENTITY if not given
@@ -120,13 +122,10 @@ def mlp(inputs: int, outputs: int, args: Args, layer_norm: bool = False) -> nn.S
     return net.append(nn.Linear(inputs, outputs))
 
 
-class Critic(nn.Module):
-    def __init__(self, obs_dim: int, action_dim: int, args: Args) -> None:
-        super().__init__()
-        self.net = mlp(obs_dim + action_dim, 1, args, args.layer_norm)
-
-    def forward(self, obs: Tensor, action: Tensor) -> Tensor:
-        return self.net(torch.cat([obs, action], -1)).squeeze(-1)
+def q_values(critics: Iterable[nn.Module], obs: Tensor, action: Tensor) -> Tensor:
+    """Each critic's Q(s, a), shaped (critics, batch)."""
+    inputs = torch.cat([obs, action], -1)
+    return torch.stack([critic(inputs).squeeze(-1) for critic in critics])
 
 
 class Agent(nn.Module):
@@ -137,7 +136,7 @@ class Agent(nn.Module):
         self.args = args
         obs_dim, action_dim = shapes["observations"][1], shapes["actions"][1]
         self.actor = mlp(obs_dim, action_dim, args).append(nn.Tanh())
-        self.critics = nn.ModuleList(Critic(obs_dim, action_dim, args) for _ in range(2))
+        self.critics = nn.ModuleList(mlp(obs_dim + action_dim, 1, args, args.layer_norm) for _ in range(2))
         self.actor_target = copy.deepcopy(self.actor).requires_grad_(False)
         self.critics_target = copy.deepcopy(self.critics).requires_grad_(False)
         self.actor_optimizer = torch.optim.Adam(self.actor.parameters(), args.actor_lr, fused=True)
@@ -156,9 +155,9 @@ class Agent(nn.Module):
         with torch.no_grad():
             noise = (args.policy_noise * torch.randn_like(action)).clamp(-args.noise_clip, args.noise_clip)
             next_action = (self.actor_target(next_obs) + noise).clamp(-1, 1)
-            next_q = torch.stack([critic(next_obs, next_action) for critic in self.critics_target]).amin(0)
+            next_q = q_values(self.critics_target, next_obs, next_action).amin(0)
             target_q = batch["rewards"] + args.discount * (1 - batch["terminals"]) * next_q
-        qs = torch.stack([critic(obs, action) for critic in self.critics])
+        qs = q_values(self.critics, obs, action)
         critic_loss = (qs - target_q).square().mean(1).sum()
         minimize(critic_loss, self.critic_optimizer)
         metrics = {"critic_loss": critic_loss, "q_mean": qs.mean()}
@@ -166,7 +165,7 @@ class Agent(nn.Module):
         # Actor: maximise λ Q(s, π(s)) - (π(s) - a)², with λ = α / mean |Q|
         if update_actor:
             pi = self.actor(obs)
-            q = self.critics[0](obs, pi)
+            q = q_values([self.critics[0]], obs, pi)
             lmbda = args.alpha / q.abs().mean().detach()
             bc_loss = F.mse_loss(pi, action)
             actor_loss = -lmbda * q.mean() + bc_loss
@@ -178,8 +177,6 @@ class Agent(nn.Module):
 
 
 # ======== The algorithm ends here. Everything below this line is identical in every script. ========
-
-# ---- Errors
 
 
 class InputError(ValueError):
@@ -218,6 +215,7 @@ def polyak(target: nn.Module, source: nn.Module, tau: float) -> None:
 
 # ---- Task
 
+Env = Any  # a Gymnasium environment whose spaces are flat boxes
 ROBOTS = {  # Gymnasium's id, the model that D4RL used, and D4RL's random and expert returns
     "hopper": ("Hopper-v5", "hopper.xml", (-20.272305, 3234.3)),
     "halfcheetah": ("HalfCheetah-v5", "half_cheetah.xml", (-280.178953, 12135.0)),
@@ -230,10 +228,9 @@ LOCOMOTION_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v
 class D4RLPhysics(gym.Wrapper):
     """Turns a Gymnasium robot back into the one that MuJoCo 2.1 simulated when D4RL was recorded."""
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: Env) -> None:
         super().__init__(env)
-        sim: Any = env.unwrapped
-        spec = mujoco.MjSpec.from_file(sim.fullpath)
+        model, spec = env.unwrapped.model, mujoco.MjSpec.from_file(env.unwrapped.fullpath)
         for geom in spec.geoms:  # a capsule weighed as much as a cylinder that is longer by its radius
             if geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE:
                 geom.type = mujoco.mjtGeom.mjGEOM_CYLINDER
@@ -244,20 +241,20 @@ class D4RLPhysics(gym.Wrapper):
                     geom.fromto += np.r_[-axis, axis] / np.linalg.norm(axis) * geom.size[0] / 2
         legacy = spec.compile()
         for name in ("body_mass", "body_inertia", "body_ipos", "body_iquat"):
-            getattr(sim.model, name)[:] = getattr(legacy, name)
-        sim.model.geom("floor").margin = 0  # the larger of two contact margins counted, where now they add up
-        mujoco.mj_setConst(sim.model, sim.data)
+            getattr(model, name)[:] = getattr(legacy, name)
+        model.geom("floor").margin = 0  # the larger of two contact margins counted, where now they add up
+        mujoco.mj_setConst(model, env.unwrapped.data)
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
         return obs, float(reward) + terminated, terminated, truncated, info  # the last step earned the alive bonus too
 
 
-def make_env(env_id: str, render_mode: str | None = None) -> gym.Env:
+def make_env(env_id: str, render_mode: str | None = None) -> Env:
     """The environment that scores are measured in. Its metadata has any reference scores and official dataset."""
     mujoco.set_mju_user_warning(warnings.warn)  # instead of a log file in the working folder
     warnings.filterwarnings("ignore", message=".*settotalmass")
-    env: gym.Env
+    env: Env
     if match := re.fullmatch(LOCOMOTION_ID, env_id):
         gym_id, xml_file, scores = ROBOTS[match[1]]
         url = f"{LOCOMOTION_URL}/{match[1]}_{match[2].replace('-', '_')}-v2.hdf5"
@@ -267,12 +264,8 @@ def make_env(env_id: str, render_mode: str | None = None) -> gym.Env:
         env = gym.make(env_id, render_mode=render_mode)
     for space in (env.observation_space, env.action_space):
         require(isinstance(space, gym.spaces.Box) and len(space.shape) == 1, f"needs flat Box spaces, but has {space}")
-    require(np.isfinite(action_range(env)).all(), "needs bounded actions")
+    require(env.action_space.is_bounded(), "needs bounded actions")
     return env
-
-
-def action_range(env: Any) -> tuple[np.ndarray, np.ndarray]:
-    return env.action_space.low, env.action_space.high
 
 
 # ---- Dataset
@@ -285,19 +278,16 @@ def download(url: str) -> Path:
     path = Path(os.environ.get("D4RL_DATASET_DIR", "~/.d4rl/datasets"), Path(url).name).expanduser()
     if path.exists():
         return path
-    sources = [url.replace("http://", "https://"), f"{MIRROR}/{path.name}"]
-    if mirror := os.environ.get("D4RL_MIRROR"):
-        sources = [f"{mirror.rstrip('/')}/{path.name}"]
+    mirror = os.environ.get("D4RL_MIRROR", "").rstrip("/")
+    sources = [f"{mirror}/{path.name}"] if mirror else [url.replace("http://", "https://"), f"{MIRROR}/{path.name}"]
     failures = []
     for source in sources:
         print(f"Downloading {source}")
         try:
             with requests.get(source, stream=True, timeout=30) as response, atomic_write(path) as file:
                 response.raise_for_status()
-                size = int(response.headers.get("Content-Length", 0))
-                with tqdm.wrapattr(file, "write", total=size, disable=None) as progress:
-                    for chunk in response.iter_content(2**20):
-                        progress.write(chunk)
+                megabytes = math.ceil(int(response.headers.get("Content-Length", 0)) / 10**6)
+                file.writelines(tqdm(response.iter_content(10**6), total=megabytes, unit="MB", disable=None))
                 h5py.File(file).close()  # an error page or a cut file does not open
             return path
         except OSError as error:
@@ -305,7 +295,7 @@ def download(url: str) -> Path:
     raise InputError(f"could not download {' or '.join(failures)}. Get the file by hand and save it as {path}")
 
 
-def read_columns(path: Path, env: Any) -> dict[str, np.ndarray]:
+def read_columns(path: Path, env: Env) -> dict[str, np.ndarray]:
     """The columns that we know, as checked float32 arrays."""
     (obs_dim,), (action_dim,) = env.observation_space.shape, env.action_space.shape
     vectors = {"observations": obs_dim, "next_observations": obs_dim, "actions": action_dim}
@@ -321,16 +311,15 @@ def read_columns(path: Path, env: Any) -> dict[str, np.ndarray]:
                 rows, width = len(columns.get("observations", column)), vectors.get(key, 1)
                 require(len(column) == rows, f"has {len(column)} rows, but observations has {rows}")
                 require(rows, "has no rows")
-                require(
-                    (column.shape[1:] or (1,)) == (width,), f"has shape {column.shape}, the task needs {rows, width}"
-                )
+                fits = (column.shape[1:] or (1,)) == (width,)
+                require(fits, f"has shape {column.shape}, but the task needs {rows, width}")
                 finite = np.isfinite(column)
                 require(finite.all(), f"NaN or infinity in row {finite.argmin() // width}")
             columns[key] = column.reshape((rows, width) if key in vectors else rows)
     return columns
 
 
-def load_dataset(path: str | Path, env: gym.Env) -> dict[str, np.ndarray]:
+def load_dataset(path: str | Path, env: Env) -> dict[str, np.ndarray]:
     """A file's transitions in file order, before any normalisation. `terminals` never marks a time limit."""
     with blame(path):
         file = read_columns(Path(path), env)
@@ -356,18 +345,17 @@ def load_dataset(path: str | Path, env: gym.Env) -> dict[str, np.ndarray]:
     jumps = data["next_observations"][:-1] - data["observations"][1:]
     data["episode_ends"] |= np.append((np.abs(jumps, out=jumps) > 1e-6).any(1), True)
 
-    low, high = action_range(env)
-    if (data["actions"] < low).any() or (data["actions"] > high).any():
+    if (data["actions"] < env.action_space.low).any() or (data["actions"] > env.action_space.high).any():
         warnings.warn(f"{path} has actions outside the task's range; they are left as they are", stacklevel=2)
     return data
 
 
-def load_tensors(path: Path, env: gym.Env, args: Args) -> tuple[Tensors, Tensors]:
+def load_tensors(path: Path, env: Env, args: Args) -> tuple[Tensors, Tensors]:
     """The dataset in the agent's units on the device, and the scaling that leads to those units."""
     data = {key: torch.from_numpy(column).float() for key, column in load_dataset(path, env).items()}
     std, mean = torch.std_mean(data["observations"], 0, correction=0)
     mean, std = (mean, std + 1e-3) if args.normalize else (torch.zeros_like(mean), torch.ones_like(std))
-    low, high = (torch.tensor(bound).float() for bound in action_range(env))
+    low, high = torch.tensor(env.action_space.low).float(), torch.tensor(env.action_space.high).float()
     center, radius = (high + low) / 2, (high - low) / 2
     data["observations"].sub_(mean).div_(std)
     data["next_observations"].sub_(mean).div_(std)
@@ -404,7 +392,7 @@ def load_policy(path: str | Path) -> Policy:
     return make_policy(load_checkpoint(path))
 
 
-def evaluate(policy: Policy, envs: list[gym.Env], seed: int) -> dict[str, Any]:
+def evaluate(policy: Policy, envs: list[Env], seed: int) -> dict[str, Any]:
     """One episode in each environment, side by side. The start states depend on `seed`, and no two seeds share one."""
     running = {i: env.reset(seed=(seed << 32) + i)[0] for i, env in enumerate(envs)}
     returns, steps = np.zeros(len(envs)), 0
@@ -434,19 +422,37 @@ def describe(result: dict[str, Any]) -> str:
     return f"return {result['return_mean']:.1f} +- {result['return_std']:.1f}, {score}"
 
 
+def capture_video(policy: Policy, args: Args, path: Path) -> None:
+    """The evaluation's first episode, in real time at about 30 frames a second."""
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        os.environ.setdefault("MUJOCO_GL", "osmesa")
+    with blame("cannot render. Without a screen, install OSMesa (apt install libosmesa6) or set MUJOCO_GL=egl"):
+        env = make_env(args.env, "rgb_array")
+        obs, frames, done, step = env.reset(seed=args.seed << 32)[0], [env.render()], False, 0
+    stride = math.ceil(env.metadata["render_fps"] / 32)
+    while not done:
+        obs, _, terminated, truncated, _ = env.step(policy(obs))
+        done, step = terminated or truncated, step + 1
+        frames += [env.render()] if step % stride == 0 else []
+    env.close()
+    with blame(path):
+        imageio.mimwrite(path.resolve(), frames, fps=env.metadata["render_fps"] / stride, macro_block_size=2)
+
+
 # ---- Run
 
 FORMAT = 1  # of checkpoints
 SCRIPT = Path(__file__).stem
+MAY_CHANGE_ON_RESUME = "dataset run_dir resume log_freq wandb_project wandb_entity device"
 
 
 @contextmanager
-def atomic_write(path: Path, mode: str = "w+b", **options: Any) -> Iterator[IO[Any]]:
+def atomic_write(path: Path, mode: str = "w+b") -> Iterator[IO[Any]]:
     """A file that replaces `path` only once it is whole, so that a kill or a full disk leaves the old one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex}.tmp")
+    temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
     try:
-        with temporary.open(mode, **options) as file:
+        with temporary.open(mode) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -455,37 +461,44 @@ def atomic_write(path: Path, mode: str = "w+b", **options: Any) -> Iterator[IO[A
         temporary.unlink(missing_ok=True)
 
 
-def load_checkpoint(path: str | Path) -> Checkpoint:
-    with blame(path), open(path, "rb") as file:
+def load_checkpoint(path: str | Path, device: str = "cpu") -> Checkpoint:
+    with blame(f"checkpoint {path}"), zipfile.ZipFile(path) as archive:
+        require(archive.testzip() is None, "is damaged")
         try:
-            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+            checkpoint = torch.load(path, map_location=device, weights_only=True)
             written, script, flags = checkpoint["format"], checkpoint["script"], checkpoint["args"]
         except Exception as error:  # torch's own message advises unpickling the file
-            raise InputError("not a checkpoint of this project, or a damaged one") from error
+            raise InputError("was not written by a script of this project") from error
         require(written <= FORMAT, f"has format {written}, which needs a newer version of this script")
-        unknown = sorted(flags.keys() - asdict(Args()).keys())
-        require(not unknown, f"written by {script}.py, with settings that {SCRIPT}.py lacks: {', '.join(unknown)}")
+        unknown = ", ".join(sorted(flags.keys() - asdict(Args()).keys()))
+        require(not unknown, f"was written by {script}.py, with settings that {SCRIPT}.py lacks: {unknown}")
     return checkpoint
 
 
 def snapshot(agent: Agent, device: torch.device) -> Checkpoint:
-    """All that changes in training."""
     optimizers = {name: value.state_dict() for name, value in vars(agent).items() if hasattr(value, "state_dict")}
     rng = {"cpu": torch.get_rng_state(), "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None}
     return {"agent": agent.state_dict(), "optimizers": optimizers, "rng": rng}
 
 
+def restore(agent: Agent, device: torch.device, checkpoint: Checkpoint) -> None:
+    agent.load_state_dict(checkpoint["agent"])
+    for name, state in checkpoint["optimizers"].items():
+        getattr(agent, name).load_state_dict(state)
+    torch.set_rng_state(checkpoint["rng"]["cpu"].cpu())
+    if device.type == "cuda" and checkpoint["rng"]["cuda"] is not None:
+        torch.cuda.set_rng_state(checkpoint["rng"]["cuda"].cpu(), device)
+
+
 def save(folder: Path, checkpoint: Checkpoint) -> None:
-    """Write the run's files. `last.pt` holds the whole record and goes last, so a resume rewrites the others."""
+    """`last.pt` holds the whole record and is written last, so a resume mends the other files."""
     evals = checkpoint["evals"]
-    with blame(f"cannot save the run in {folder}"):
-        with atomic_write(folder / "evals.csv", "w", newline="") as file:
-            table = csv.DictWriter(file, evals[-1])
-            table.writeheader()
-            table.writerows(evals)
-        for name in ["best.pt", "last.pt"] if best(evals) is evals[-1] else ["last.pt"]:
-            with atomic_write(folder / name) as file:
-                torch.save(checkpoint, file)
+    with atomic_write(folder / "evals.csv", "w") as file:
+        for row in [evals[0].keys(), *(row.values() for row in evals)]:
+            print(*("" if cell is None else cell for cell in row), sep=",", file=file)
+    for name in ["best.pt", "last.pt"] if best(evals) is evals[-1] else ["last.pt"]:
+        with atomic_write(folder / name) as file:
+            torch.save(checkpoint, file)
 
 
 def best(evals: list[dict[str, Any]]) -> dict[str, Any]:
@@ -493,85 +506,126 @@ def best(evals: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def start_wandb(args: Args, folder: Path, **options: Any) -> wandb.Run:
-    """Online for a user who is logged in, otherwise offline."""
+    """Online for a user who is logged in, if W&B answers. Otherwise offline."""
     name = os.environ.get("WANDB_NAME", f"{SCRIPT}-{args.env}-{args.seed}")
     options |= {"project": args.wandb_project, "entity": args.wandb_entity, "name": name, "dir": folder}
-    mode: Any = wandb.setup(wandb.Settings(silent=True)).settings.mode
-    if mode == "online" and not wandb.login(prompt=False, verify=False):
-        mode = "offline"
-    run = wandb.init(mode=mode, **options)
-    run.define_metric("*", step_metric="step")  # W&B's own step could not go back on a resume
+    mode = wandb.setup(wandb.Settings(silent=True, finish_timeout=60)).settings.mode
+    try:
+        anonymous = mode == "online" and not wandb.login(prompt=False, verify=False)
+        run = wandb.init(mode="offline" if anonymous else None, **options)
+    except wandb.Error as error:
+        warnings.warn(f"W&B failed, so this run is offline: {error}", stacklevel=1)
+        run = wandb.init(mode="offline", **options)
+    run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
     if not run.disabled:
         run.save(shutil.copy(__file__, run.dir), base_path=run.dir, policy="now", glob=False)
-        sync = f"offline; upload with: wandb sync {shlex.quote(run.settings.sync_dir)}"
-        print(f"W&B      {sync if run.offline else run.url}")
+        print("W&B     ", run.url or f"offline; upload with: wandb sync {shlex.quote(run.settings.sync_dir)}")
     return run
 
 
-def log_evaluation(run: wandb.Run, row: dict[str, Any]) -> None:
-    run.log({key if key == "step" else f"eval/{key}": value for key, value in row.items() if value is not None})
+def log(run: wandb.Run, prefix: str, row: dict[str, Any]) -> None:
+    with suppress(Exception):  # evals.csv is the record, so no fault of W&B may stop the training
+        run.log({key if key == "step" else f"{prefix}/{key}": value for key, value in row.items() if value is not None})
+
+
+def find_dataset(args: Args, env: Env) -> tuple[Path, str]:
+    """The file to train on, and its SHA-256."""
+    path = args.dataset or env.metadata.get("dataset_path")
+    require(path or "dataset_url" in env.metadata, f"{args.env} has no dataset of its own: give --dataset FILE")
+    path = Path(path or download(env.metadata["dataset_url"])).expanduser()
+    with blame(path), path.open("rb") as file:
+        return path, hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def find_previous(args: Args, folder: Path, sha256: str) -> Checkpoint:
+    """The checkpoint to resume from, or an empty one."""
+    if not (folder / "last.pt").exists():
+        return {}
+    previous = load_checkpoint(folder / "last.pt", args.device)
+    old, new = asdict(Args(**previous["args"])), asdict(args)
+    changed = [key for key in new if new[key] != old[key] and key not in MAY_CHANGE_ON_RESUME.split()]
+    require(not changed, f"cannot resume {folder}: it has " + ", ".join(f"{flag(key)} {old[key]}" for key in changed))
+    require(sha256 == previous["dataset_sha256"], f"cannot resume {folder}: the dataset's contents have changed")
+    return previous
 
 
 def train(args: Args) -> None:
-    folder = Path(args.run_dir or f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}")
+    folder = Path(args.run_dir or f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}").expanduser()
     taken = any((folder / name).exists() for name in ("config.json", "evals.csv", "last.pt", "best.pt"))
-    require(not taken, f"{folder} already holds a run")
+    require(args.resume or not taken, f"{folder} already holds a run: pass --resume, or another --run-dir")
     with blame(f"--device {args.device}"):
         device = torch.zeros(1, device=args.device).device
     with blame(f"--env {args.env}"):
         envs = [make_env(args.env) for _ in range(args.eval_episodes)]
-        source = envs[0].metadata
-        require(args.dataset or source.keys() & {"dataset_path", "dataset_url"}, "has no dataset; give --dataset FILE")
-    path = Path(args.dataset or source.get("dataset_path") or download(source["dataset_url"])).expanduser()
-    data, scaling = load_tensors(path, envs[0], args)
-    with path.open("rb") as dataset:
-        sha256 = hashlib.file_digest(dataset, "sha256").hexdigest()
+    path, sha256 = find_dataset(args, envs[0])
+    previous = find_previous(args, folder, sha256)
+    evals = previous.get("evals", [])
+    if evals and evals[-1]["step"] == args.max_timesteps:
+        return print(f"{folder} is finished: {describe(evals[-1])}")
 
     torch.manual_seed(args.seed)
+    data, scaling = load_tensors(path, envs[0], args)
     data = prepare(data, args)
     shapes = {key: tuple(column.shape) for key, column in data.items()}
     with device:
         agent = Agent(shapes, args)
-    evals: list[dict[str, Any]] = []
+    if previous:
+        with blame(f"cannot resume {folder}"):
+            restore(agent, device, previous)
 
-    config = asdict(args) | {"script": SCRIPT, "run_dir": str(folder), "dataset_path": str(path.resolve())}
-    config |= {"dataset_sha256": sha256, "versions": {name: version(name) for name in ("torch", "gymnasium", "mujoco")}}
+    config = asdict(args) | {"script": SCRIPT, "dataset_path": str(path.resolve()), "dataset_sha256": sha256}
+    config["versions"] = {library.__name__: str(library.__version__) for library in (torch, gym, mujoco)}
     with blame(f"--run-dir {folder}"), atomic_write(folder / "config.json", "w") as file:
         json.dump(config, file, indent=2)
+    for leftover in folder.glob("*.partial"):
+        leftover.unlink()
     size = sum(param.numel() for param in agent.parameters() if param.requires_grad)
     print(f"Dataset  {path}, {len(data['actions']):,} rows, scored in {args.env}")
     print(f"Agent    {SCRIPT}, {size:,} parameters, on {device}\nFolder   {folder}")
 
-    with (
-        start_wandb(args, folder, config=config) as run,
-        tqdm(total=args.max_timesteps, unit="update", disable=None) as bar,
-    ):
+    with start_wandb(args, folder, config=config, id=previous.get("wandb_id"), resume="allow") as run:
+        for row in evals:  # a killed run may not have sent them
+            log(run, "eval", row)
         checkpoint = {"format": FORMAT, "script": SCRIPT, "args": asdict(args), "dataset_sha256": sha256}
         checkpoint |= {"shapes": shapes, "scaling": scaling, "wandb_id": run.id, "evals": evals}
-        metrics: Tensors = {}
-        started = lap_time = time.perf_counter()
-        lap_step = 0
-        for step in range(args.max_timesteps + 1):
+        training_loop(agent, data, envs, args, run, folder, checkpoint)
+        for label, row in (("Last", evals[-1]), ("Best", best(evals))):
+            print(f"{label}     {describe(row)}, at step {row['step']:,}")
+
+
+def training_loop(
+    agent: Agent, data: Tensors, envs: list[Env], args: Args, run: wandb.Run, folder: Path, checkpoint: Checkpoint
+) -> None:
+    evals = checkpoint["evals"]
+    first, seconds = (evals[-1]["step"] + 1, evals[-1]["seconds"]) if evals else (0, 0)
+    started, lap_time, lap_step = time.perf_counter() - seconds, time.perf_counter(), max(first - 1, 0)
+    metrics: Tensors = {}
+    with tqdm(initial=lap_step, total=args.max_timesteps, unit="update", disable=None) as bar:
+        for step in range(first, args.max_timesteps + 1):
+            evaluating = step % args.eval_freq == 0 or step == args.max_timesteps
             if step > 0:
                 metrics |= agent.update(data, *agent.schedule(step))
                 bar.update()
-            evaluating = step % args.eval_freq == 0 or step == args.max_timesteps
             if step > 0 and (evaluating or step % args.log_freq == 0):
-                losses = {f"losses/{key}": value.mean().item() for key, value in metrics.items()}
-                run.log({"step": step, "charts/SPS": (step - lap_step) / (time.perf_counter() - lap_time)} | losses)
+                losses = {key: value.float().mean().item() for key, value in metrics.items()}
+                finite = all(param.isfinite().all() for param in agent.parameters())
+                require(
+                    finite, f"training diverged by step {step:,}: {losses}. {folder} keeps the last good checkpoint"
+                )
+                log(run, "losses", {"step": step} | losses)
+                log(run, "charts", {"step": step, "SPS": (step - lap_step) / (time.perf_counter() - lap_time)})
                 lap_step, lap_time = step, time.perf_counter()
             if evaluating:
-                checkpoint |= snapshot(agent, device)
+                checkpoint |= snapshot(agent, data["actions"].device)
                 result = evaluate(make_policy(checkpoint), envs, args.seed)
                 evals.append({"step": step, **result, "seconds": round(time.perf_counter() - started, 2)})
-                log_evaluation(run, evals[-1])
-                save(folder, checkpoint)
+                log(run, "eval", evals[-1])
+                with blame(f"cannot save step {step:,} in {folder}"):
+                    save(folder, checkpoint)
                 bar.set_postfix_str(describe(result))
                 if bar.disable:
                     print(f"Step {step:,}: {describe(result)}", flush=True)
                 lap_time = time.perf_counter()
-    for label, row in (("Last", evals[-1]), ("Best", best(evals))):
-        print(f"{label}     {describe(row)}, at step {row['step']:,}")
 
 
 def evaluate_checkpoint(path: Path, args: Args) -> None:
@@ -581,7 +635,17 @@ def evaluate_checkpoint(path: Path, args: Args) -> None:
         sizes = envs[0].observation_space.shape, envs[0].action_space.shape
         trained = tuple(checkpoint["scaling"][key].numpy().shape for key in ("obs_mean", "action_center"))
         require(sizes == trained, f"has observations and actions of shapes {sizes}, but {path} has {trained}")
-    print(f"{args.env}, {len(envs)} episodes: {describe(evaluate(make_policy(checkpoint), envs, args.seed))}")
+    result = evaluate(policy := make_policy(checkpoint), envs, args.seed)
+    print(f"{args.env}, {len(envs)} episodes: {describe(result)}")
+    if args.capture_video:
+        capture_video(policy, args, video := path.with_suffix(".mp4"))
+        print(f"Video    {video}")
+        with start_wandb(args, path.parent, config=asdict(args), job_type="video") as run:
+            log(run, "eval", checkpoint["evals"][-1] | result | {"video": wandb.Video(str(video), format="mp4")})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
@@ -595,7 +659,9 @@ def parse_args(argv: list[str] | None = None) -> Args:
         if len(bounds := getattr(field.type, "__metadata__", [])) == 2:
             (low, high), value = bounds, getattr(args, field.name)
             valid = all(low <= number <= high and abs(number) < math.inf for number in np.ravel(value))
-            require(valid, f"--{field.name.replace('_', '-')} must be a finite number in [{low}, {high}], not {value}")
+            require(valid, f"{flag(field.name)} must be a finite number in [{low}, {high}], not {value}")
+    require(args.run_dir or not args.resume, "--resume needs --run-dir")
+    require(args.evaluate or not args.capture_video, "--capture-video needs --evaluate CHECKPOINT")
     return args
 
 

@@ -1,3 +1,4 @@
+import ctypes.util
 import http.server
 import importlib
 import os
@@ -72,3 +73,9 @@ def serve():
     for server in servers:
         server.shutdown()
         server.server_close()
+
+
+@pytest.fixture
+def osmesa():
+    if not ctypes.util.find_library("OSMesa"):
+        pytest.skip("OSMesa is not installed")

@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import subprocess
 import sys
@@ -12,14 +13,31 @@ import torch
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT / "tests/data"
 DEMO = ROOT / "demo/hopper.hdf5"
+MARKER = "\n# ======== The algorithm ends here."
 SMALL = ["--hidden-sizes", "16", "16", "--batch-size", "16", "--eval-episodes", "2", "--device", "cpu"]
 TINY = [*SMALL, "--dataset", str(DEMO), "--max-timesteps", "20", "--eval-freq", "10"]
 
 
 def train(script, *flags, folder="run"):
     """A tiny run in this process. Later flags override earlier ones. Gives the last checkpoint."""
-    script.main([*TINY, "--run-dir", str(folder), *map(str, flags)])
+    script.main([*TINY, f"--run-dir={folder}", *map(str, flags)])
     return read_checkpoint(Path(folder, "last.pt"))
+
+
+@contextlib.contextmanager
+def stopping_at(script, step):
+    """Makes the run inside stop, as by Ctrl-C, just before update `step`."""
+    schedule = script.Agent.schedule
+
+    def interrupted(agent, now):
+        if now == step:
+            raise KeyboardInterrupt
+        return schedule(agent, now)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(script.Agent, "schedule", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            yield
 
 
 def python(*args, **options):

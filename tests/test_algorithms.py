@@ -59,7 +59,7 @@ def test_batches_are_uniform_with_replacement(script):
 def test_td3_bc_clips_the_target_action_to_the_range():
     data = random_tensors()
     agent, seen = make_agent(td3_bc, data, policy_noise=5.0, noise_clip=5.0), []
-    agent.critics_target[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[1]))
+    agent.critics_target[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][:, -3:]))
     agent.update(data, False)
     assert (seen[0].min(), seen[0].max()) == (-1, 1)
 

@@ -43,7 +43,7 @@ def test_bad_input_is_refused():
     assert "exists" in refusal(collect, "--env", "Pendulum-v1", "--out", DEMO)
     assert "--env" in refusal(collect, "--out", "a.hdf5")
     assert "--rows" in refusal(collect, "--out", "a.hdf5", "--env", "Pendulum-v1", "--rows", 0)
-    assert "not a checkpoint" in refusal(collect, "--out", "a.hdf5", "--checkpoint", DEMO)
+    assert "not a zip file" in refusal(collect, "--out", "a.hdf5", "--checkpoint", DEMO)
     assert "does not fit" in refusal(collect, "--out", "a.hdf5", "--checkpoint", "run/last.pt", "--env", "Pendulum-v1")
 
 

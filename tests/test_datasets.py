@@ -1,9 +1,15 @@
 """From a file to transitions."""
 
+import os
+import re
+import tracemalloc
+from pathlib import Path
+
+import h5py
 import numpy as np
 import pytest
 
-from helpers import random_columns, spaces, write
+from helpers import TINY, random_columns, refusal, spaces, write
 
 
 def test_a_file_without_next_observations_gives_what_qlearning_dataset_gives(script, d4rl):
@@ -57,3 +63,131 @@ def test_actions_out_of_range_get_a_warning_and_stay(script):
     columns["actions"][0, 0] = 1.5
     with pytest.warns(UserWarning, match="outside the task's range"):
         assert script.load_dataset(write("data.npz", columns), spaces())["actions"][0, 0] == 1.5
+
+
+def recast(columns, dtype, keys=None):
+    return {key: column.astype(dtype) if key in (keys or columns) else column for key, column in columns.items()}
+
+
+def rename(columns, **names):
+    return {names.get(key, key): column for key, column in columns.items()}
+
+
+FORMS = {
+    "float64": lambda c: recast(c, np.float64),
+    "big-endian": lambda c: recast(c, ">f8"),
+    "integer flags": lambda c: recast(c, np.uint8, ["terminals", "timeouts"]),
+    "(N, 1) columns": lambda c: {key: column.reshape(len(column), -1) for key, column in c.items()},
+    "Fortran order": lambda c: {key: np.asfortranarray(column) for key, column in c.items()},
+    "Gymnasium's names": lambda c: rename(c, terminals="terminations", timeouts="truncations"),
+    "dones": lambda c: rename(c | {"terminals": c["terminals"] | c["timeouts"]}, terminals="dones"),
+    "d3rlpy": lambda c: rename(c | {"timeouts": c["terminals"] | c["timeouts"]}, timeouts="episode_terminals"),
+    "extra groups": lambda c: c | {"infos/qpos": np.full(3, np.nan), "metadata/algorithm": b"SAC"},
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_files_as_people_save_them_load_alike(script, form):
+    Path("mes données [1]").mkdir()
+    plain = random_columns()
+    for columns in (plain, plain | {"next_observations": np.roll(plain["observations"], -1, 0)}):
+        expected = script.load_dataset(write("clean.npz", columns), spaces())
+        for name, options in [("a.hdf5", {}), ("é b.H5", {"compression": "gzip"}), ("c.NPZ", {"compressed": True})]:
+            data = script.load_dataset(write(f"mes données [1]/{name}", FORMS[form](columns), **options), spaces())
+            assert data.keys() == expected.keys()
+            for key in data:
+                np.testing.assert_array_equal(data[key], expected[key], strict=True)
+
+
+def test_a_single_action_may_be_a_plain_column(script):
+    columns = random_columns(action_dim=1)
+    path = write("data.npz", columns | {"actions": columns["actions"][:, 0]})
+    assert script.load_dataset(path, spaces(action_dim=1))["actions"].shape == (57, 1)
+
+
+def with_value(columns, key, row, value):
+    column = columns[key].astype(float)
+    column[row] = value
+    return columns | {key: column}
+
+
+FAULTS = {
+    "no key 'rewards'": lambda c: rename(c, rewards="reward"),
+    "no key 'terminals'": lambda c: rename(c, terminals="done"),
+    "actions: has 59 rows, but observations has 60": lambda c: c | {"actions": c["actions"][1:]},
+    "observations: has no rows": lambda c: {key: column[:0] for key, column in c.items()},
+    "no row has a next observation": lambda c: {key: column[:1] for key, column in c.items()},
+    "observations: NaN or infinity in row 17": lambda c: with_value(c, "observations", (17, 4), np.nan),
+    "rewards: NaN or infinity in row 59": lambda c: with_value(c, "rewards", 59, -np.inf),
+    "actions: NaN or infinity in row 3": lambda c: with_value(c, "actions", 3, 1e300),
+    "timeouts: NaN or infinity in row 0": lambda c: with_value(c, "timeouts", 0, np.nan),
+    "actions: has shape (60, 2), but the task needs (60, 3)": lambda c: c | {"actions": c["actions"][:, :2]},
+    "rewards: has shape (60, 3), but the task needs (60, 1)": lambda c: c | {"rewards": c["actions"]},
+    "rewards: Cannot cast": lambda c: c | {"rewards": np.full(60, b"1")},
+}
+
+
+@pytest.mark.parametrize("cause", FAULTS)
+def test_broken_contents_get_one_line_with_the_file_and_the_cause(script, cause):
+    for name in ("data.npz", "data.hdf5"):
+        assert f"{name}: {cause}" in refusal(script, *TINY, "--dataset", write(name, FAULTS[cause](random_columns())))
+
+
+@pytest.mark.parametrize(("name", "cause"), [("data.npz", "not a zip file"), ("data.hdf5", "signature|truncated")])
+def test_what_is_no_dataset_gets_one_line(script, name, cause):
+    whole = write(name, random_columns()).read_bytes()
+    for contents in (b"<html>403</html>", b"version https://git-lfs.github.com/spec/v1\n", b"", whole[:-500]):
+        Path(name).write_bytes(contents)
+        assert re.search(f"{name}: .*({cause})", refusal(script, *TINY, "--dataset", name))
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("unpickled",)
+
+
+def test_pickled_arrays_are_never_unpickled(script):
+    path = write("data.npz", random_columns() | {"rewards": np.array([Trap()] * 60)})
+    assert "data.npz: rewards: Object arrays" in refusal(script, *TINY, "--dataset", path)
+
+
+def test_an_array_too_large_to_allocate_gets_one_line(script):
+    with h5py.File("data.hdf5", "w") as file:
+        for key in random_columns():
+            file.create_dataset(key, (10**15, 11), np.float32, chunks=(1000, 11))
+    assert "data.hdf5: observations: Unable to allocate" in refusal(script, *TINY, "--dataset", "data.hdf5")
+
+
+@pytest.mark.parametrize("with_next", [True, False])
+def test_loading_takes_at_most_two_and_a_half_times_the_float32_size(script, with_next):
+    columns = random_columns(100_000, 17, 6)
+    columns |= {"next_observations": columns["observations"]} if with_next else {}
+    path = write("data.hdf5", recast(columns, np.float64))
+    tracemalloc.start()
+    try:
+        script.load_dataset(path, spaces(17, 6))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2.5 * 4 * sum(column.size for column in columns.values())
+
+
+def test_the_real_samples_load_unchanged(script, samples):
+    paths = list((samples / "datasets/d4rl_samples").glob("*.npz"))
+    assert len(paths) == 6
+    for path in paths:
+        columns = dict(np.load(path))
+        data = script.load_dataset(path, spaces(columns["observations"].shape[1], columns["actions"].shape[1]))
+        assert (data.pop("episode_ends") >= columns["terminals"]).all()
+        np.testing.assert_equal(data, columns)
+
+
+def test_the_real_files_of_other_tools_load(script, samples):
+    folder = samples / "datasets/other_layouts"
+    data = script.load_dataset(folder / "pendulum_d3rlpy1.h5", script.make_env("Pendulum-v1"))
+    assert (len(data["rewards"]), data["episode_ends"].sum(), data["terminals"].sum()) == (99_000, 500, 0)
+    with pytest.warns(UserWarning, match="no 'timeouts'"):
+        data = script.load_dataset(folder / "maze2d_umaze_no_timeouts.hdf5", spaces(4, 2))
+    with h5py.File(folder / "maze2d_umaze_no_timeouts.hdf5") as file:
+        np.testing.assert_array_equal(data["next_observations"], file["observations"][1:])
+        np.testing.assert_array_equal(data["terminals"], file["terminals"][:-1])

@@ -1,9 +1,14 @@
 """The official file comes from D4RL's cache, or is downloaded into it."""
 
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from helpers import DEMO, SMALL, answer
+import pytest
+import requests
+
+from helpers import DEMO, SMALL, answer, refusal
 
 
 def test_the_official_file_is_downloaded_once_into_d4rls_cache(script, serve, monkeypatch, tmp_path):
@@ -22,3 +27,67 @@ def test_the_cache_defaults_to_d4rls_folder_in_the_home(script, monkeypatch, tmp
     (cached := tmp_path / "home/.d4rl/datasets/a.hdf5").parent.mkdir(parents=True)
     cached.touch()
     assert script.download("http://127.0.0.1:1/folder/a.hdf5") == cached
+
+
+FAILURES = {
+    "403": answer(b"Forbidden", 403),
+    "error page": answer(b"<html>Try again later</html>"),
+    "cut connection": answer(DEMO.read_bytes(), sent=400_000),
+    "cut file": answer(DEMO.read_bytes()[:400_000]),
+    "silence": lambda handler: handler.rfile.read(),
+}
+
+
+@pytest.fixture
+def hosts(script, serve, monkeypatch):
+    """Puts local servers in the place of the two real hosts, and gives the URLs that were requested."""
+
+    def start(official, mirror):
+        local = {"rail.eecs.berkeley.edu": serve(official)[0], "huggingface.co": serve(mirror)[0]}
+        requested, get = [], requests.get
+
+        def redirected(url, timeout, **options):
+            requested.append(url)
+            return get(local[url.split("/")[2]], timeout=timeout / 30, **options)
+
+        monkeypatch.delenv("D4RL_MIRROR")
+        monkeypatch.setattr(requests, "get", redirected)
+        return requested
+
+    return start
+
+
+SOURCES = [
+    "https://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2/hopper_medium-v2.hdf5",
+    "https://huggingface.co/datasets/imone/D4RL/resolve/main/hopper_medium-v2.hdf5",
+]
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_the_mirror_is_tried_when_the_official_host_fails(script, hosts, failure):
+    requested = hosts(FAILURES[failure], answer(DEMO.read_bytes()))
+    path = script.download(script.make_env("hopper-medium-v2").metadata["dataset_url"])
+    assert requested == SOURCES
+    assert list(path.parent.iterdir()) == [path]
+    assert path.read_bytes() == DEMO.read_bytes()
+
+
+def test_when_all_sources_fail_the_error_says_what_to_do(script, hosts, tmp_path):
+    hosts(FAILURES["error page"], FAILURES["cut connection"])
+    message = refusal(script, *SMALL)
+    assert all(part in message for part in [*SOURCES, str(tmp_path / "cache/hopper_medium-v2.hdf5")])
+    assert not list((tmp_path / "cache").iterdir())
+
+
+def test_five_downloads_at_once_all_succeed(script, serve, monkeypatch, tmp_path):
+    everyone, body = threading.Barrier(5, timeout=30), DEMO.read_bytes()
+
+    def respond(handler):
+        answer(body, sent=1000)(handler)
+        everyone.wait()
+        handler.wfile.write(body[1000:])
+
+    monkeypatch.setenv("D4RL_MIRROR", serve(respond)[0])
+    with ThreadPoolExecutor(5) as pool:
+        assert set(pool.map(lambda url: script.download(url).read_bytes(), [SOURCES[0]] * 5)) == {body}
+    assert len(list((tmp_path / "cache").iterdir())) == 1

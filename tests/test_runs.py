@@ -11,6 +11,7 @@ import torch
 
 from helpers import (
     DEMO,
+    MARKER,
     ROOT,
     TINY,
     assert_same_run,
@@ -22,8 +23,6 @@ from helpers import (
     train,
     write,
 )
-
-MARKER = "\n# ======== The algorithm ends here."
 
 
 def test_the_scripts_are_identical_below_the_marker():

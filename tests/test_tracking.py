@@ -1,12 +1,15 @@
 """Every run is a W&B run."""
 
 import json
+import os
 import shlex
+import signal
 from pathlib import Path
 
 import pytest
+import wandb
 
-from helpers import python, read_evals, train
+from helpers import answer, python, read_evals, stopping_at, train
 
 
 @pytest.fixture(autouse=True)
@@ -42,3 +45,39 @@ def test_each_seed_is_its_own_run(script, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "online")  # without an account, this must not prompt either
     assert train(script)["wandb_id"] != train(script, "--seed", 1, folder="other")["wandb_id"]
     assert len(list(Path().glob("*/wandb/offline-run-*"))) == 2
+
+
+def test_a_resumed_run_is_the_same_run_and_misses_no_evaluation(script):
+    with stopping_at(script, 15):
+        train(script)
+    (first,) = Path("run/wandb").glob("offline-run-*")
+    first.rename("first part")
+    run_id = train(script, "--resume")["wandb_id"]
+    (second,) = Path("run/wandb").glob("offline-run-*")
+    assert first.name.endswith(run_id)
+    assert second.name.endswith(run_id)
+    assert_holds_the_evaluations(second, "run")
+
+
+def test_a_logged_in_user_goes_online_and_survives_an_outage(script, serve, monkeypatch):
+    url, asked = serve(answer(b"Service unavailable", 503))
+    monkeypatch.setenv("WANDB_BASE_URL", url)
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    monkeypatch.setenv("WANDB_INIT_TIMEOUT", "2")
+    with pytest.warns(UserWarning, match="this run is offline"):
+        train(script)
+    assert "/graphql" in asked
+    (folder,) = Path("run/wandb").glob("offline-run-*")
+    assert_holds_the_evaluations(folder, "run")
+
+
+def test_training_outlives_wandbs_own_process(script, monkeypatch):
+    schedule = script.Agent.schedule
+
+    def killing(agent, step):
+        if step == 5:
+            os.kill(wandb.setup().ensure_service()._proc._process.pid, signal.SIGKILL)
+        return schedule(agent, step)
+
+    monkeypatch.setattr(script.Agent, "schedule", killing)
+    assert train(script, "--log-freq", 1)["evals"][-1]["step"] == 20

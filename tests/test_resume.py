@@ -1,0 +1,158 @@
+"""Runs survive kills, full disks and divergence, and stored checkpoints keep working."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import iql
+import td3_bc
+from helpers import (
+    DATA,
+    DEMO,
+    TINY,
+    assert_same_run,
+    random_columns,
+    read_checkpoint,
+    read_evals,
+    refusal,
+    stopping_at,
+    train,
+    write,
+)
+
+RESUME = [*TINY, "--run-dir", "run", "--resume"]
+
+
+def test_a_resumed_run_ends_bit_for_bit_as_a_whole_one(script):
+    flags = ["--max-timesteps", 200, "--eval-freq", 33, "--resume", *(["--dropout", 0.1] if script is iql else [])]
+    whole = train(script, *flags, folder="whole")
+    for step in (1, 100, 200):
+        with stopping_at(script, step):
+            train(script, *flags)
+    shutil.copy(DEMO, "moved.h5")
+    assert_same_run(train(script, *flags, "--dataset", "moved.h5", "--log-freq", 7, "--wandb-project", "new"), whole)
+    assert_same_run(read_checkpoint("run/best.pt"), read_checkpoint("whole/best.pt"))
+    seconds = [float(row["seconds"]) for row in read_evals("run")]
+    assert len(seconds) == 8
+    assert seconds == sorted(seconds)
+
+
+KILLED_WHILE_WRITING = """
+import os, signal, sys, runpy
+script, victim = sys.argv.pop(1), sys.argv.pop(1)
+fsync = os.fsync
+def half_written(descriptor):
+    files = os.listdir("run")
+    if "last.pt" in files and any(name.startswith(victim + ".") for name in files):
+        os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
+        os.kill(os.getpid(), signal.SIGKILL)
+    fsync(descriptor)
+os.fsync = half_written
+runpy.run_path(script, run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("victim", ["evals.csv", "last.pt"])
+def test_a_kill_in_the_middle_of_a_write_loses_nothing(script, victim):
+    command = [sys.executable, "-c", KILLED_WHILE_WRITING, script.__file__, victim, *RESUME]
+    assert subprocess.run(command, timeout=300).returncode == -signal.SIGKILL
+    assert_same_run(train(script, "--resume"), train(script, folder="whole"))
+    assert sorted(os.listdir("run")) == sorted(os.listdir("whole"))
+
+
+def test_a_finished_run_is_left_alone(script):
+    train(script)
+    before = {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
+    script.main(RESUME)
+    assert {path: path.stat().st_mtime_ns for path in Path().rglob("*")} == before
+    assert "--resume" in refusal(script, *TINY, "--run-dir", "run")
+
+
+def test_a_resume_with_other_settings_is_refused_by_name(script):
+    with stopping_at(script, 15):
+        train(script)
+    for name, value in [
+        ("seed", 1),
+        ("max_timesteps", 30),
+        ("eval_freq", 5),
+        ("tau", 0.1),
+        ("env", "hopper-expert-v2"),
+    ]:
+        assert name in refusal(script, *RESUME, f"--{name}", value)
+    assert "dataset's contents" in refusal(script, *RESUME, "--dataset", write("other.npz", random_columns()))
+    assert "--run-dir" in refusal(script, *TINY, "--resume")
+
+
+def test_a_broken_checkpoint_gets_one_line(script):
+    checkpoint, whole = train(script), Path("run/last.pt").read_bytes()
+    train(iql if script is td3_bc else td3_bc, folder="other")
+
+    def saved(contents):
+        torch.save(contents, "saved.pt")
+        return Path("saved.pt").read_bytes()
+
+    weights = checkpoint["agent"]["actor.0.weight"].numpy().tobytes()
+    for contents, cause in [
+        (b"<html>", "not a zip file"),
+        (whole[: len(whole) // 2], "not a zip file"),
+        (whole.replace(weights, bytes(len(weights))), "damaged"),
+        (saved(checkpoint["agent"]), "not written by"),
+        (saved(checkpoint | {"pickled": Path()}), "not written by"),
+        (saved(checkpoint | {"format": 2}), "newer version"),
+        (Path("other/last.pt").read_bytes(), f"that {script.__name__}.py lacks"),
+    ]:
+        Path("run/last.pt").write_bytes(contents)
+        for flags in (RESUME, ["--evaluate", "run/last.pt"]):
+            message = refusal(script, *flags)
+            assert "run/last.pt" in message
+            assert cause in message
+
+
+@pytest.mark.parametrize(("log_freq", "stop"), [(4, 16), (1000, 20)])
+def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(script, monkeypatch, log_freq, stop):
+    schedule = script.Agent.schedule
+
+    def poisoned(agent, step):
+        if step == 13:
+            agent.critics[0][0].weight.data.fill_(np.nan)
+        return schedule(agent, step)
+
+    monkeypatch.setattr(script.Agent, "schedule", poisoned)
+    with pytest.raises(SystemExit, match=f"diverged by step {stop}"):
+        train(script, "--log-freq", log_freq)
+    last = read_checkpoint("run/last.pt")
+    assert last["evals"][-1]["step"] == 10
+    assert all(value.isfinite().all() for value in last["agent"].values())
+
+
+def test_a_full_disk_leaves_the_previous_checkpoint_whole(script):
+    with stopping_at(script, 15):
+        train(script)
+    before, limits = Path("run/last.pt").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        with pytest.raises(SystemExit, match="cannot save step 20"):
+            script.main(RESUME)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert Path("run/last.pt").read_bytes() == before
+    assert_same_run(train(script, "--resume"), train(script, folder="whole"))
+
+
+def test_a_stored_checkpoint_of_format_1_acts_and_resumes(script):
+    path = DATA / f"checkpoints/format1/{script.__name__}.pt"
+    expected = np.load(path.with_suffix(".npz"))
+    np.testing.assert_allclose(script.load_policy(path)(expected["observations"]), expected["actions"], atol=1e-6)
+    Path("run").mkdir()
+    shutil.copy(path, "run/last.pt")
+    resumed = train(script, "--resume")
+    assert resumed["evals"][:2] == read_checkpoint(path)["evals"]
+    torch.testing.assert_close(resumed["agent"], train(script, folder="whole")["agent"])

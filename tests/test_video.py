@@ -1,0 +1,51 @@
+"""--evaluate --capture-video, without a screen."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import imageio
+import numpy as np
+import pytest
+
+import td3_bc
+from helpers import TINY, python, refusal, train
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="headless rendering is set up for Linux")
+
+
+@pytest.fixture
+def headless():
+    unset = ("DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM", "WANDB_MODE")
+    return {name: value for name, value in os.environ.items() if name not in unset}
+
+
+@pytest.mark.usefixtures("osmesa")
+def test_a_video_is_written_beside_the_checkpoint_and_logged(headless):
+    train(td3_bc, folder="-my run")
+    python(td3_bc.__file__, "--evaluate=-my run/last.pt", "--capture-video", env=headless)
+    video = Path("-my run/last.mp4").resolve()
+    frames = np.array(imageio.mimread(video), dtype=float)
+    assert frames.shape[1:] == (480, 480, 3)
+    assert frames[0].std() > 10
+    assert np.abs(frames[0] - frames[-1]).max() > 50
+    (logged,) = Path("-my run/wandb").glob("offline-run-*/files/media/videos/eval/*.mp4")
+    assert logged.read_bytes() == video.read_bytes()
+
+
+def test_without_a_renderer_the_error_says_what_to_install(headless):
+    train(td3_bc)
+    Path("mine.py").write_text("import sys, td3_bc\nsys.modules['mujoco.osmesa'] = None\ntd3_bc.main()")
+    command = [sys.executable, "mine.py", "--evaluate", "run/last.pt", "--capture-video"]
+    done = subprocess.run(
+        command, env=headless | {"PYTHONPATH": str(Path(td3_bc.__file__).parent)}, capture_output=True
+    )
+    assert done.returncode == 1
+    assert b"apt install libosmesa6" in done.stderr
+    assert b"Traceback" not in done.stderr
+    assert not Path("run/last.mp4").exists()
+
+
+def test_a_video_needs_a_checkpoint(script):
+    assert "--evaluate" in refusal(script, *TINY, "--capture-video")
