@@ -238,7 +238,7 @@ def minimize(loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
 
 @torch.no_grad()
 def polyak(target: nn.Module, source: nn.Module, tau: float) -> None:
-    torch._foreach_lerp_(list[Tensor](target.parameters()), list[Tensor](source.parameters()), tau)
+    torch._foreach_lerp_([*target.parameters()], [*source.parameters()], tau)
 
 
 # ---- Task
