@@ -44,9 +44,14 @@ import torch.nn.functional as F
 import tyro
 import wandb
 from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.utils._pytree import tree_map_only
 from tqdm import tqdm
 
 Tensors = dict[str, Tensor]
+Checkpoint = dict[str, Any]
+Policy = Callable[[np.ndarray], np.ndarray]
+Env = Any  # a Gymnasium environment whose spaces are flat boxes
 Count = Annotated[int, 1, math.inf]  # the two numbers are the lowest and highest values that a flag accepts
 Fraction = Annotated[float, 0, 1]
 NonNegative = Annotated[float, 0, math.inf]
@@ -55,18 +60,14 @@ OnOff = tyro.conf.FlagConversionOff[bool]
 
 @dataclass
 class Args:
-    # TD3+BC
     alpha: NonNegative = 2.5  # weight of Q against behaviour cloning; 0 is plain behaviour cloning
     policy_noise: NonNegative = 0.2  # standard deviation of the noise on the target action
     noise_clip: NonNegative = 0.5  # largest size of that noise
     policy_freq: Count = 2  # critic updates per update of the actor and the targets
 
-    # Task
     env: str = "hopper-medium-v2"  # D4RL id, Minari id, or Gymnasium id with --dataset; selects the paper's settings
     dataset: str | None = None  # .hdf5, .h5 or .npz file to train on instead of the official one
     normalize: OnOff = True  # standardise observations by the dataset's mean and standard deviation
-
-    # Training
     seed: Annotated[int, 0, 2**32 - 1] = 0  # seeds the weights, the batches and the evaluation's start states
     max_timesteps: Count = 1_000_000  # number of updates
     batch_size: Count = 256  # transitions per update
@@ -77,22 +78,18 @@ class Args:
     hidden_sizes: Annotated[tuple[int, ...], 1, math.inf] = (256, 256)  # widths of the hidden layers
     activation: Literal["relu", "elu", "gelu", "silu", "tanh"] = "relu"  # of the hidden layers
     layer_norm: OnOff = False  # layer normalisation in the critics' hidden layers
-
-    # Evaluation
     eval_freq: Count = 5_000  # updates between evaluations, each of which saves a checkpoint
     eval_episodes: Count = 10  # episodes per evaluation
     evaluate: str | None = None  # score this checkpoint instead of training
     capture_video: bool = False  # with --evaluate: save an episode as an MP4 beside the checkpoint
-
-    # Run
     run_dir: str | None = None  # folder for the run's files; a new one under runs/ if not given
     resume: bool = False  # continue the run in --run-dir, if there is one
     log_freq: Count = 1_000  # updates between logged losses
     wandb_project: str | None = None  # W&B project; $WANDB_PROJECT if not given
     wandb_entity: str | None = None  # W&B team; $WANDB_ENTITY if not given
-
-    # Speed
     device: str = "cuda" if torch.cuda.is_available() else "cpu"  # where the dataset and the networks live
+    compile: bool = False  # compile the whole update: a slower start, then a faster run
+    precision: Literal["fp32", "bf16"] = "fp32"  # of the hidden layers' products while training
 
 
 def paper_settings(family: str) -> Args:
@@ -114,7 +111,7 @@ def mlp(inputs: int, outputs: int, args: Args, layer_norm: bool = False) -> nn.S
     activation = {"relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU, "tanh": nn.Tanh}[args.activation]
     net = nn.Sequential()
     for width in args.hidden_sizes:
-        net.append(nn.Linear(inputs, width))
+        net.append(BFloat16Linear(inputs, width) if args.precision == "bf16" else nn.Linear(inputs, width))
         if layer_norm:
             net.append(nn.LayerNorm(width))
         net.append(activation())
@@ -198,14 +195,24 @@ def require(condition: object, complaint: str) -> None:
 
 
 # ---- Optimisation
+ADAM_STATE = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "step")
+ADAM_OPTIONS = ("lr", "eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "maximize")
 
 
 def minimize(loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
     """One step down `loss`. Only the gradients of this optimiser's parameters are computed."""
     params = [param for group in optimizer.param_groups for param in group["params"] if param.requires_grad]
-    for param, grad in zip(params, torch.autograd.grad(loss, params, allow_unused=True), strict=True):
-        param.grad = grad
-    optimizer.step()
+    grads = dict(zip(params, torch.autograd.grad(loss, params, allow_unused=True), strict=True))
+    if torch.compiler.is_compiling() and type(optimizer) is torch.optim.Adam and len(optimizer.state) == len(params):
+        for group in optimizer.param_groups:  # what `step` does, without breaking the graph
+            used, (beta1, beta2) = [param for param in group["params"] if grads.get(param) is not None], group["betas"]
+            state: Any = [[optimizer.state[param].get(key) for param in used] for key in ADAM_STATE]
+            options = {key: group[key] for key in ADAM_OPTIONS} | {"beta1": beta1, "beta2": beta2, "foreach": False}
+            torch.no_grad()(adam)(used, [grads[param] for param in used], *state, **options)
+    else:
+        for param in params:
+            param.grad = grads[param]
+        optimizer.step()
 
 
 @torch.no_grad()
@@ -213,16 +220,27 @@ def polyak(target: nn.Module, source: nn.Module, tau: float) -> None:
     torch._foreach_lerp_([*target.parameters()], [*source.parameters()], tau)
 
 
-# ---- Task
+class BFloat16Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:  # only the product is in bfloat16, and only while training
+        return x.bfloat16() @ self.weight.bfloat16().T + self.bias if self.training else super().forward(x)
 
-Env = Any  # a Gymnasium environment whose spaces are flat boxes
+
+def compile_update(agent: Agent, data: Tensors, device: str) -> Callable[..., Tensors]:
+    """`agent.update` as one graph for each value of its switches, which a GPU replays as a CUDA graph."""
+    torch._dynamo.config.trace_autograd_ops = True
+    tree_map_only(Tensor, torch._dynamo.mark_static_address, [data, snapshot(agent, device)["optimizers"]])
+    options: Any = {"triton.cudagraphs": True} if "cuda" in device else {"cpp_wrapper": True}
+    graph = torch.compile(lambda *inputs: tree_map_only(Tensor, Tensor.detach, agent.update(*inputs)), options=options)
+    return lambda *inputs: {key: value.clone() for key, value in graph(*inputs).items()}  # a replay overwrites them
+
+
+# ---- Task
 ROBOTS = {  # Gymnasium's id, the model that D4RL used, and D4RL's random and expert returns
     "hopper": ("Hopper-v5", "hopper.xml", (-20.272305, 3234.3)),
     "halfcheetah": ("HalfCheetah-v5", "half_cheetah.xml", (-280.178953, 12135.0)),
     "walker2d": ("Walker2d-v5", "walker2d.xml", (1.629008, 4592.3)),
 }
 LOCOMOTION_ID = rf"({'|'.join(ROBOTS)})-(random|medium|expert|medium-replay|medium-expert|full-replay)-v2"
-LOCOMOTION_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2"
 
 
 class D4RLPhysics(gym.Wrapper):
@@ -231,14 +249,11 @@ class D4RLPhysics(gym.Wrapper):
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         model, spec = env.unwrapped.model, mujoco.MjSpec.from_file(env.unwrapped.fullpath)
-        for geom in spec.geoms:  # a capsule weighed as much as a cylinder that is longer by its radius
+        for i, geom in enumerate(spec.geoms):  # a capsule weighed as much as a cylinder that is longer by its radius
             if geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE:
-                geom.type = mujoco.mjtGeom.mjGEOM_CYLINDER
-                if np.isnan(geom.fromto[0]):
-                    geom.size[1] += geom.size[0] / 2
-                else:
-                    axis = geom.fromto[3:] - geom.fromto[:3]
-                    geom.fromto += np.r_[-axis, axis] / np.linalg.norm(axis) * geom.size[0] / 2
+                geom.type, geom.alt.type = mujoco.mjtGeom.mjGEOM_CYLINDER, mujoco.mjtOrientation.mjORIENTATION_QUAT
+                geom.fromto[0], geom.pos, geom.quat = np.nan, model.geom_pos[i], model.geom_quat[i]
+                geom.size[1] = model.geom_size[i, 1] + geom.size[0] / 2
         legacy = spec.compile()
         for name in ("body_mass", "body_inertia", "body_ipos", "body_iquat"):
             getattr(model, name)[:] = getattr(legacy, name)
@@ -254,14 +269,17 @@ def make_env(env_id: str, render_mode: str | None = None) -> Env:
     """The environment that scores are measured in. Its metadata has any reference scores and official dataset."""
     mujoco.set_mju_user_warning(warnings.warn)  # instead of a log file in the working folder
     warnings.filterwarnings("ignore", message=".*settotalmass")
-    env: Env
     if match := re.fullmatch(LOCOMOTION_ID, env_id):
         gym_id, xml_file, scores = ROBOTS[match[1]]
-        url = f"{LOCOMOTION_URL}/{match[1]}_{match[2].replace('-', '_')}-v2.hdf5"
-        env = D4RLPhysics(gym.make(gym_id, xml_file=xml_file, render_mode=render_mode))
+        url = f"http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2/{env_id.replace('-', '_')[:-3]}-v2.hdf5"
+        env: Env = D4RLPhysics(gym.make(gym_id, xml_file=xml_file, render_mode=render_mode))
         env.metadata = env.metadata | {"reference_scores": scores, "dataset_url": url}
-    else:
+    elif env_id in gym.registry or ":" in env_id:
         env = gym.make(env_id, render_mode=render_mode)
+    else:
+        with blame("other ids need offline_tasks, which `pip install .` in a clone of plain-offline-rl installs"):
+            import offline_tasks
+        env = offline_tasks.make(env_id, render_mode)
     for space in (env.observation_space, env.action_space):
         require(isinstance(space, gym.spaces.Box) and len(space.shape) == 1, f"needs flat Box spaces, but has {space}")
     require(env.action_space.is_bounded(), "needs bounded actions")
@@ -269,20 +287,15 @@ def make_env(env_id: str, render_mode: str | None = None) -> Env:
 
 
 # ---- Dataset
-
-MIRROR = "https://huggingface.co/datasets/imone/D4RL/resolve/main"
-
-
 def download(url: str) -> Path:
     """The file's place in D4RL's own cache, after fetching it if it is not there."""
     path = Path(os.environ.get("D4RL_DATASET_DIR", "~/.d4rl/datasets"), Path(url).name).expanduser()
     if path.exists():
         return path
-    mirror = os.environ.get("D4RL_MIRROR", "").rstrip("/")
-    sources = [f"{mirror}/{path.name}"] if mirror else [url.replace("http://", "https://"), f"{MIRROR}/{path.name}"]
+    hosts = os.path.dirname(url).replace("http:", "https:"), "https://huggingface.co/datasets/imone/D4RL/resolve/main"
     failures = []
-    for source in sources:
-        print(f"Downloading {source}")
+    for host in os.environ.get("D4RL_MIRROR", "").split() or hosts:
+        print("Downloading", source := f"{host.rstrip('/')}/{path.name}")
         try:
             with requests.get(source, stream=True, timeout=30) as response, atomic_write(path) as file:
                 response.raise_for_status()
@@ -365,11 +378,6 @@ def load_tensors(path: Path, env: Env, args: Args) -> tuple[Tensors, Tensors]:
 
 
 # ---- Evaluation
-
-Policy = Callable[[np.ndarray], np.ndarray]
-Checkpoint = dict[str, Any]
-
-
 def make_policy(checkpoint: Checkpoint) -> Policy:
     """A copy of the checkpoint's actor on the CPU, from raw observations to actions in the environment's range."""
     with torch.random.fork_rng(devices=[]):  # initialising the copy must not move the run's random state
@@ -395,8 +403,7 @@ def load_policy(path: str | Path) -> Policy:
 def evaluate(policy: Policy, envs: list[Env], seed: int) -> dict[str, Any]:
     """One episode in each environment, side by side. The start states depend on `seed`, and no two seeds share one."""
     running = {i: env.reset(seed=(seed << 32) + i)[0] for i, env in enumerate(envs)}
-    returns, steps = np.zeros(len(envs)), 0
-    successes: dict[int, bool] = {}
+    returns, steps, successes = np.zeros(len(envs)), 0, dict[int, bool]()
     while running:
         for i, action in zip(list(running), policy(np.array(list(running.values()))), strict=True):
             running[i], reward, terminated, truncated, info = envs[i].step(action)
@@ -422,28 +429,21 @@ def describe(result: dict[str, Any]) -> str:
     return f"return {result['return_mean']:.1f} +- {result['return_std']:.1f}, {score}"
 
 
-def capture_video(policy: Policy, args: Args, path: Path) -> None:
-    """The evaluation's first episode, in real time at about 30 frames a second."""
-    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        os.environ.setdefault("MUJOCO_GL", "osmesa")
-    with blame("cannot render. Without a screen, install OSMesa (apt install libosmesa6) or set MUJOCO_GL=egl"):
-        env = make_env(args.env, "rgb_array")
-        obs, frames, done, step = env.reset(seed=args.seed << 32)[0], [env.render()], False, 0
-    stride = math.ceil(env.metadata["render_fps"] / 32)
-    while not done:
-        obs, _, terminated, truncated, _ = env.step(policy(obs))
-        done, step = terminated or truncated, step + 1
-        frames += [env.render()] if step % stride == 0 else []
-    env.close()
-    with blame(path):
-        imageio.mimwrite(path.resolve(), frames, fps=env.metadata["render_fps"] / stride, macro_block_size=2)
-
-
 # ---- Run
-
 FORMAT = 1  # of checkpoints
 SCRIPT = Path(__file__).stem
-MAY_CHANGE_ON_RESUME = "dataset run_dir resume log_freq wandb_project wandb_entity device"
+HAS_BF16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))  # on x86 and on Arm
+MAY_CHANGE_ON_RESUME = [
+    "dataset",
+    "run_dir",
+    "resume",
+    "log_freq",
+    "wandb_project",
+    "wandb_entity",
+    "device",
+    "compile",
+    "precision",
+]
 
 
 @contextmanager
@@ -475,18 +475,19 @@ def load_checkpoint(path: str | Path, device: str = "cpu") -> Checkpoint:
     return checkpoint
 
 
-def snapshot(agent: Agent, device: torch.device) -> Checkpoint:
+def snapshot(agent: Agent, device: str) -> Checkpoint:
     optimizers = {name: value.state_dict() for name, value in vars(agent).items() if hasattr(value, "state_dict")}
-    rng = {"cpu": torch.get_rng_state(), "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None}
+    rng = {"cpu": torch.get_rng_state(), "cuda": torch.cuda.get_rng_state(device) if "cuda" in device else None}
     return {"agent": agent.state_dict(), "optimizers": optimizers, "rng": rng}
 
 
-def restore(agent: Agent, device: torch.device, checkpoint: Checkpoint) -> None:
+@blame("the checkpoint does not fit this script's agent")
+def restore(agent: Agent, device: str, checkpoint: Checkpoint) -> None:
     agent.load_state_dict(checkpoint["agent"])
     for name, state in checkpoint["optimizers"].items():
         getattr(agent, name).load_state_dict(state)
     torch.set_rng_state(checkpoint["rng"]["cpu"].cpu())
-    if device.type == "cuda" and checkpoint["rng"]["cuda"] is not None:
+    if "cuda" in device and checkpoint["rng"]["cuda"] is not None:
         torch.cuda.set_rng_state(checkpoint["rng"]["cuda"].cpu(), device)
 
 
@@ -496,13 +497,9 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     with atomic_write(folder / "evals.csv", "w") as file:
         for row in [evals[0].keys(), *(row.values() for row in evals)]:
             print(*("" if cell is None else cell for cell in row), sep=",", file=file)
-    for name in ["best.pt", "last.pt"] if best(evals) is evals[-1] else ["last.pt"]:
+    for name in ["best.pt", "last.pt"] if max(evals, key=lambda row: row["return_mean"]) is evals[-1] else ["last.pt"]:
         with atomic_write(folder / name) as file:
             torch.save(checkpoint, file)
-
-
-def best(evals: list[dict[str, Any]]) -> dict[str, Any]:
-    return max(evals, key=lambda row: row["return_mean"])
 
 
 def start_wandb(args: Args, folder: Path, **options: Any) -> wandb.Run:
@@ -528,38 +525,30 @@ def log(run: wandb.Run, prefix: str, row: dict[str, Any]) -> None:
         run.log({key if key == "step" else f"{prefix}/{key}": value for key, value in row.items() if value is not None})
 
 
-def find_dataset(args: Args, env: Env) -> tuple[Path, str]:
-    """The file to train on, and its SHA-256."""
-    path = args.dataset or env.metadata.get("dataset_path")
-    require(path or "dataset_url" in env.metadata, f"{args.env} has no dataset of its own: give --dataset FILE")
-    path = Path(path or download(env.metadata["dataset_url"])).expanduser()
-    with blame(path), path.open("rb") as file:
-        return path, hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def find_previous(args: Args, folder: Path, sha256: str) -> Checkpoint:
-    """The checkpoint to resume from, or an empty one."""
-    if not (folder / "last.pt").exists():
-        return {}
-    previous = load_checkpoint(folder / "last.pt", args.device)
-    old, new = asdict(Args(**previous["args"])), asdict(args)
-    changed = [key for key in new if new[key] != old[key] and key not in MAY_CHANGE_ON_RESUME.split()]
-    require(not changed, f"cannot resume {folder}: it has " + ", ".join(f"{flag(key)} {old[key]}" for key in changed))
-    require(sha256 == previous["dataset_sha256"], f"cannot resume {folder}: the dataset's contents have changed")
-    return previous
-
-
 def train(args: Args) -> None:
     folder = Path(args.run_dir or f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}").expanduser()
     taken = any((folder / name).exists() for name in ("config.json", "evals.csv", "last.pt", "best.pt"))
     require(args.resume or not taken, f"{folder} already holds a run: pass --resume, or another --run-dir")
     with blame(f"--device {args.device}"):
-        device = torch.zeros(1, device=args.device).device
+        probe = torch.zeros(1, device=args.device)
+    with blame("--compile needs a C++ compiler, such as g++"):
+        torch.compile(torch.neg, disable=not args.compile)(probe)
+    if args.precision == "bf16" and not (torch.cuda.is_bf16_supported(False) if probe.is_cuda else HAS_BF16):
+        warnings.warn(f"this {args.device} has no bf16 instructions, so --precision bf16 slows it down", stacklevel=1)
     with blame(f"--env {args.env}"):
         envs = [make_env(args.env) for _ in range(args.eval_episodes)]
-    path, sha256 = find_dataset(args, envs[0])
-    previous = find_previous(args, folder, sha256)
-    evals = previous.get("evals", [])
+        path = args.dataset or envs[0].metadata.get("dataset_path")
+        require(path or "dataset_url" in envs[0].metadata, "has no dataset of its own: give --dataset FILE")
+        path = Path(path or download(envs[0].metadata["dataset_url"])).expanduser()
+    with blame(path), path.open("rb") as stream:
+        sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+
+    fresh: Checkpoint = {"format": FORMAT, "script": SCRIPT, "args": asdict(args), "dataset_sha256": sha256}
+    previous = load_checkpoint(folder / "last.pt", args.device) if (folder / "last.pt").exists() else fresh
+    old, evals = asdict(Args(**previous["args"])), previous.get("evals", [])
+    changed = [f"--{key} {old[key]}" for key in old if old[key] != vars(args)[key] and key not in MAY_CHANGE_ON_RESUME]
+    require(not changed, f"cannot resume {folder}: it has {', '.join(changed)}")
+    require(sha256 == previous["dataset_sha256"], f"cannot resume {folder}: the dataset's contents have changed")
     if evals and evals[-1]["step"] == args.max_timesteps:
         return print(f"{folder} is finished: {describe(evals[-1])}")
 
@@ -567,11 +556,10 @@ def train(args: Args) -> None:
     data, scaling = load_tensors(path, envs[0], args)
     data = prepare(data, args)
     shapes = {key: tuple(column.shape) for key, column in data.items()}
-    with device:
+    with torch.device(args.device):
         agent = Agent(shapes, args)
-    if previous:
-        with blame(f"cannot resume {folder}"):
-            restore(agent, device, previous)
+    if evals:
+        restore(agent, args.device, previous)
 
     config = asdict(args) | {"script": SCRIPT, "dataset_path": str(path.resolve()), "dataset_sha256": sha256}
     config["versions"] = {library.__name__: str(library.__version__) for library in (torch, gym, mujoco)}
@@ -581,51 +569,47 @@ def train(args: Args) -> None:
         leftover.unlink()
     size = sum(param.numel() for param in agent.parameters() if param.requires_grad)
     print(f"Dataset  {path}, {len(data['actions']):,} rows, scored in {args.env}")
-    print(f"Agent    {SCRIPT}, {size:,} parameters, on {device}\nFolder   {folder}")
+    print(f"Agent    {SCRIPT}, {size:,} parameters, on {args.device}\nFolder   {folder}")
 
     with start_wandb(args, folder, config=config, id=previous.get("wandb_id"), resume="allow") as run:
         for row in evals:  # a killed run may not have sent them
             log(run, "eval", row)
-        checkpoint = {"format": FORMAT, "script": SCRIPT, "args": asdict(args), "dataset_sha256": sha256}
-        checkpoint |= {"shapes": shapes, "scaling": scaling, "wandb_id": run.id, "evals": evals}
-        training_loop(agent, data, envs, args, run, folder, checkpoint)
-        for label, row in (("Last", evals[-1]), ("Best", best(evals))):
-            print(f"{label}     {describe(row)}, at step {row['step']:,}")
+        checkpoint = fresh | {"shapes": shapes, "scaling": scaling, "wandb_id": run.id, "evals": evals}
+        fit(agent, data, envs, run, folder, checkpoint)
+    for label, row in (("Last", evals[-1]), ("Best", max(evals, key=lambda row: row["return_mean"]))):
+        print(f"{label}     {describe(row)}, at step {row['step']:,}")
 
 
-def training_loop(
-    agent: Agent, data: Tensors, envs: list[Env], args: Args, run: wandb.Run, folder: Path, checkpoint: Checkpoint
-) -> None:
-    evals = checkpoint["evals"]
+def fit(agent: Agent, data: Tensors, envs: list[Env], run: wandb.Run, folder: Path, checkpoint: Checkpoint) -> None:
+    """The training loop, from the checkpoint's last evaluation on. Step 0 is an evaluation alone."""
+    args, evals, update, metrics = Args(**checkpoint["args"]), checkpoint["evals"], agent.update, Tensors()
     first, seconds = (evals[-1]["step"] + 1, evals[-1]["seconds"]) if evals else (0, 0)
     started, lap_time, lap_step = time.perf_counter() - seconds, time.perf_counter(), max(first - 1, 0)
-    metrics: Tensors = {}
-    with tqdm(initial=lap_step, total=args.max_timesteps, unit="update", disable=None) as bar:
-        for step in range(first, args.max_timesteps + 1):
-            evaluating = step % args.eval_freq == 0 or step == args.max_timesteps
-            if step > 0:
-                metrics |= agent.update(data, *agent.schedule(step))
-                bar.update()
-            if step > 0 and (evaluating or step % args.log_freq == 0):
-                losses = {key: value.float().mean().item() for key, value in metrics.items()}
-                finite = all(param.isfinite().all() for param in agent.parameters())
-                require(
-                    finite, f"training diverged by step {step:,}: {losses}. {folder} keeps the last good checkpoint"
-                )
-                log(run, "losses", {"step": step} | losses)
-                log(run, "charts", {"step": step, "SPS": (step - lap_step) / (time.perf_counter() - lap_time)})
-                lap_step, lap_time = step, time.perf_counter()
-            if evaluating:
-                checkpoint |= snapshot(agent, data["actions"].device)
-                result = evaluate(make_policy(checkpoint), envs, args.seed)
-                evals.append({"step": step, **result, "seconds": round(time.perf_counter() - started, 2)})
-                log(run, "eval", evals[-1])
-                with blame(f"cannot save step {step:,} in {folder}"):
-                    save(folder, checkpoint)
-                bar.set_postfix_str(describe(result))
-                if bar.disable:
-                    print(f"Step {step:,}: {describe(result)}", flush=True)
-                lap_time = time.perf_counter()
+    steps = range(first, args.max_timesteps + 1)
+    for step in (bar := tqdm(steps, initial=first - 1, total=args.max_timesteps, unit="update", disable=None)):
+        evaluating = step % args.eval_freq == 0 or step == args.max_timesteps
+        if args.compile and step == max(first, 11):  # ten eager updates have created the optimisers' state
+            update = compile_update(agent, data, args.device)
+        if step > 0:
+            metrics |= update(data, *agent.schedule(step))
+        if step > 0 and (evaluating or step % args.log_freq == 0):
+            losses = {key: value.float().mean().item() for key, value in metrics.items()}
+            finite = all(param.isfinite().all() for param in agent.parameters())
+            require(finite, f"training diverged by step {step:,}: {losses}. {folder} keeps the last good checkpoint")
+            log(run, "losses", {"step": step} | losses)
+            log(run, "charts", {"step": step, "SPS": (step - lap_step) / (time.perf_counter() - lap_time)})
+            lap_step, lap_time = step, time.perf_counter()
+        if evaluating:
+            checkpoint |= snapshot(agent, args.device)
+            result = evaluate(make_policy(checkpoint), envs, args.seed)
+            evals.append({"step": step, **result, "seconds": round(time.perf_counter() - started, 2)})
+            log(run, "eval", evals[-1])
+            with blame(f"cannot save step {step:,} in {folder}"):
+                save(folder, checkpoint)
+            bar.set_postfix_str(describe(result))
+            if bar.disable:
+                print(f"Step {step:,}: {describe(result)}", flush=True)
+            lap_time = time.perf_counter()
 
 
 def evaluate_checkpoint(path: Path, args: Args) -> None:
@@ -638,14 +622,14 @@ def evaluate_checkpoint(path: Path, args: Args) -> None:
     result = evaluate(policy := make_policy(checkpoint), envs, args.seed)
     print(f"{args.env}, {len(envs)} episodes: {describe(result)}")
     if args.capture_video:
-        capture_video(policy, args, video := path.with_suffix(".mp4"))
+        os.environ.setdefault("MUJOCO_GL", "osmesa" if sys.platform == "linux" and not os.getenv("DISPLAY") else "glfw")
+        with blame("cannot render. Without a screen, install OSMesa (apt install libosmesa6) or set MUJOCO_GL=egl"):
+            evaluate(policy, [camera := gym.wrappers.RenderCollection(make_env(args.env, "rgb_array"))], args.seed)
+        with blame(video := path.resolve().with_suffix(".mp4")), camera:
+            imageio.mimwrite(video, camera.render(), fps=camera.metadata["render_fps"], macro_block_size=2)
         print(f"Video    {video}")
         with start_wandb(args, path.parent, config=asdict(args), job_type="video") as run:
             log(run, "eval", checkpoint["evals"][-1] | result | {"video": wandb.Video(str(video), format="mp4")})
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
@@ -659,7 +643,7 @@ def parse_args(argv: list[str] | None = None) -> Args:
         if len(bounds := getattr(field.type, "__metadata__", [])) == 2:
             (low, high), value = bounds, getattr(args, field.name)
             valid = all(low <= number <= high and abs(number) < math.inf for number in np.ravel(value))
-            require(valid, f"{flag(field.name)} must be a finite number in [{low}, {high}], not {value}")
+            require(valid, f"--{field.name} must be a finite number in [{low}, {high}], not {value}")
     require(args.run_dir or not args.resume, "--resume needs --run-dir")
     require(args.evaluate or not args.capture_video, "--capture-video needs --evaluate CHECKPOINT")
     return args
@@ -668,6 +652,11 @@ def parse_args(argv: list[str] | None = None) -> Args:
 def main(argv: list[str] | None = None) -> None:
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)  # more gain little on networks this small, and cost much when runs share the cores
+    torch.set_flush_denormal(True)  # Adam's moments for dead units decay to sizes that some CPUs are slow at
+    # Allowing bf16 hands float32 products to oneDNN, twice as fast on AMD's CPUs. It stays on only if it rounds nothing
+    matmul, thirds = torch.backends.mkldnn.matmul, torch.eye(256) / 3  # type: ignore[attr-defined]
+    matmul.fp32_precision = "bf16"
+    matmul.fp32_precision = "bf16" if HAS_BF16 and thirds.equal(thirds @ torch.eye(256)) else "ieee"
     try:
         args = parse_args(argv)
         if args.evaluate:

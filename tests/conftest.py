@@ -26,6 +26,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "work")
     torch.set_num_threads(1)
     yield
+    torch.set_flush_denormal(False)  # undo what `main` sets for its process
+    torch.backends.mkldnn.matmul.fp32_precision = "ieee"
     wandb.teardown()
 
 
