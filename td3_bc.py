@@ -24,7 +24,6 @@ import shlex
 import shutil
 import sys
 import time
-import uuid
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -64,7 +63,6 @@ class Args:
     policy_noise: NonNegative = 0.2  # standard deviation of the noise on the target action
     noise_clip: NonNegative = 0.5  # largest size of that noise
     policy_freq: Count = 2  # critic updates per update of the actor and the targets
-
     env: str = "hopper-medium-v2"  # D4RL id, Minari id, or Gymnasium id with --dataset; selects the paper's settings
     dataset: str | None = None  # .hdf5, .h5 or .npz file to train on instead of the official one
     normalize: OnOff = True  # standardise observations by the dataset's mean and standard deviation
@@ -207,8 +205,8 @@ def minimize(loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
         for group in optimizer.param_groups:  # what `step` does, without breaking the graph
             used, (beta1, beta2) = [param for param in group["params"] if grads.get(param) is not None], group["betas"]
             state: Any = [[optimizer.state[param].get(key) for param in used] for key in ADAM_STATE]
-            options = {key: group[key] for key in ADAM_OPTIONS} | {"beta1": beta1, "beta2": beta2, "foreach": False}
-            torch.no_grad()(adam)(used, [grads[param] for param in used], *state, **options)
+            options: Any = {key: group[key] for key in ADAM_OPTIONS} | {"beta1": beta1, "beta2": beta2}
+            torch.no_grad()(adam)(used, [grads[param] for param in used], *state, **options | {"foreach": False})
     else:
         for param in params:
             param.grad = grads[param]
@@ -354,10 +352,10 @@ def load_dataset(path: str | Path, env: Env) -> dict[str, np.ndarray]:
         rows = np.flatnonzero(~timeouts[:-1])
         require(len(rows), f"{path}: no row has a next observation")
         data["episode_ends"][:-1] |= timeouts[1:]
-        data = {key: data[key][rows] for key in data} | {"next_observations": data["observations"][rows + 1]}
-    jumps = data["next_observations"][:-1] - data["observations"][1:]
-    data["episode_ends"] |= np.append((np.abs(jumps, out=jumps) > 1e-6).any(1), True)
-
+        following = data["observations"][1:][rows]
+        data = {key: data.pop(key)[rows] for key in list(data)} | {"next_observations": following}
+    for end, start in zip(data["next_observations"].T, data["observations"].T, strict=True):  # a jump ends an episode
+        data["episode_ends"] |= np.append(np.abs(end[:-1] - start[1:]) > 1e-6, True)
     if (data["actions"] < env.action_space.low).any() or (data["actions"] > env.action_space.high).any():
         warnings.warn(f"{path} has actions outside the task's range; they are left as they are", stacklevel=2)
     return data
@@ -450,7 +448,7 @@ MAY_CHANGE_ON_RESUME = [
 def atomic_write(path: Path, mode: str = "w+b") -> Iterator[IO[Any]]:
     """A file that replaces `path` only once it is whole, so that a kill or a full disk leaves the old one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
+    temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
     try:
         with temporary.open(mode) as file:
             yield file
@@ -506,7 +504,7 @@ def start_wandb(args: Args, folder: Path, **options: Any) -> wandb.Run:
     """Online for a user who is logged in, if W&B answers. Otherwise offline."""
     name = os.environ.get("WANDB_NAME", f"{SCRIPT}-{args.env}-{args.seed}")
     options |= {"project": args.wandb_project, "entity": args.wandb_entity, "name": name, "dir": folder}
-    mode = wandb.setup(wandb.Settings(silent=True, finish_timeout=60)).settings.mode
+    mode = wandb.setup(wandb.Settings(silent=True, finish_timeout=60, reinit="finish_previous")).settings.mode
     try:
         anonymous = mode == "online" and not wandb.login(prompt=False, verify=False)
         run = wandb.init(mode="offline" if anonymous else None, **options)
@@ -526,7 +524,7 @@ def log(run: wandb.Run, prefix: str, row: dict[str, Any]) -> None:
 
 
 def train(args: Args) -> None:
-    folder = Path(args.run_dir or f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}").expanduser()
+    folder = Path(args.run_dir or f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}").expanduser()
     taken = any((folder / name).exists() for name in ("config.json", "evals.csv", "last.pt", "best.pt"))
     require(args.resume or not taken, f"{folder} already holds a run: pass --resume, or another --run-dir")
     with blame(f"--device {args.device}"):
@@ -571,11 +569,11 @@ def train(args: Args) -> None:
     print(f"Dataset  {path}, {len(data['actions']):,} rows, scored in {args.env}")
     print(f"Agent    {SCRIPT}, {size:,} parameters, on {args.device}\nFolder   {folder}")
 
-    with start_wandb(args, folder, config=config, id=previous.get("wandb_id"), resume="allow") as run:
-        for row in evals:  # a killed run may not have sent them
-            log(run, "eval", row)
-        checkpoint = fresh | {"shapes": shapes, "scaling": scaling, "wandb_id": run.id, "evals": evals}
-        fit(agent, data, envs, run, folder, checkpoint)
+    run = start_wandb(args, folder, config=config, id=previous.get("wandb_id"), resume="allow")
+    for row in evals:  # a killed run may not have sent them
+        log(run, "eval", row)
+    checkpoint = fresh | {"shapes": shapes, "scaling": scaling, "wandb_id": run.id, "evals": evals}
+    fit(agent, data, envs, run, folder, checkpoint)
     for label, row in (("Last", evals[-1]), ("Best", max(evals, key=lambda row: row["return_mean"]))):
         print(f"{label}     {describe(row)}, at step {row['step']:,}")
 
@@ -622,14 +620,15 @@ def evaluate_checkpoint(path: Path, args: Args) -> None:
     result = evaluate(policy := make_policy(checkpoint), envs, args.seed)
     print(f"{args.env}, {len(envs)} episodes: {describe(result)}")
     if args.capture_video:
-        os.environ.setdefault("MUJOCO_GL", "osmesa" if sys.platform == "linux" and not os.getenv("DISPLAY") else "glfw")
+        backend = "osmesa" if sys.platform == "linux" and not os.environ.get("DISPLAY") else "glfw"
         with blame("cannot render. Without a screen, install OSMesa (apt install libosmesa6) or set MUJOCO_GL=egl"):
-            evaluate(policy, [camera := gym.wrappers.RenderCollection(make_env(args.env, "rgb_array"))], args.seed)
-        with blame(video := path.resolve().with_suffix(".mp4")), camera:
-            imageio.mimwrite(video, camera.render(), fps=camera.metadata["render_fps"], macro_block_size=2)
+            __import__(f"mujoco.{os.environ.setdefault('MUJOCO_GL', backend)}")
+        with blame(video := path.with_suffix(".mp4")), make_env(args.env, "rgb_array") as env:
+            evaluate(policy, [camera := gym.wrappers.RenderCollection(env)], args.seed)
+            imageio.mimwrite(video.resolve(), camera.render(), fps=camera.metadata["render_fps"], macro_block_size=2)
         print(f"Video    {video}")
-        with start_wandb(args, path.parent, config=asdict(args), job_type="video") as run:
-            log(run, "eval", checkpoint["evals"][-1] | result | {"video": wandb.Video(str(video), format="mp4")})
+        run = start_wandb(args, path.parent, config=asdict(args), job_type="video")
+        log(run, "eval", checkpoint["evals"][-1] | result | {"video": wandb.Video(str(video), format="mp4")})
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
@@ -665,6 +664,8 @@ def main(argv: list[str] | None = None) -> None:
             train(args)
     except InputError as error:
         sys.exit(f"error: {' '.join(str(error).split())}")
+    with suppress(Exception):
+        wandb.finish()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Import an algorithm script, ours or a fork, whatever its file is called."""
+"""Where the algorithm scripts are, and how to import one, ours or a fork, whatever its file is called."""
 
 import importlib.util
 import sys
@@ -7,6 +7,7 @@ from types import ModuleType
 
 ROOT = Path(__file__).resolve().parents[1]
 SCRIPTS = {name: ROOT / f"{name}.py" for name in ("td3_bc", "iql")}
+DEMO = ROOT / "demo/hopper.hdf5"
 
 
 def import_script(path: Path) -> ModuleType:

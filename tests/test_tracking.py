@@ -1,15 +1,13 @@
 """Every run is a W&B run."""
 
 import json
-import os
 import shlex
-import signal
 from pathlib import Path
 
 import pytest
-import wandb
 
-from helpers import answer, python, read_evals, stopping_at, train
+from helpers import TINY, answer, python, read_evals, stopping_at, train
+from recipes import fork
 
 
 @pytest.fixture(autouse=True)
@@ -71,13 +69,9 @@ def test_a_logged_in_user_goes_online_and_survives_an_outage(script, serve, monk
     assert_holds_the_evaluations(folder, "run")
 
 
-def test_training_outlives_wandbs_own_process(script, monkeypatch):
-    schedule = script.Agent.schedule
-
-    def killing(agent, step):
-        if step == 5:
-            os.kill(wandb.setup().ensure_service()._proc._process.pid, signal.SIGKILL)
-        return schedule(agent, step)
-
-    monkeypatch.setattr(script.Agent, "schedule", killing)
-    assert train(script, "--log-freq", 1)["evals"][-1]["step"] == 20
+def test_training_outlives_wandbs_own_process():
+    patch = """         return (step % self.args.policy_freq == 0,)
+"""
+    kill = "+        if step == 5:\n+            wandb.setup().ensure_service()._proc._process.kill()\n"
+    python(fork([kill + patch]).__file__, *TINY, "--run-dir", "run", "--log-freq", 1)
+    assert read_evals("run")[-1]["step"] == "20"
