@@ -109,12 +109,12 @@ def mlp(inputs: int, outputs: int, args: Args, layer_norm: bool = False) -> nn.S
     activation = {"relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU, "tanh": nn.Tanh}[args.activation]
     net = nn.Sequential()
     for width in args.hidden_sizes:
-        net.append(BFloat16Linear(inputs, width) if args.precision == "bf16" else nn.Linear(inputs, width))
+        net.append(BFloat16Linear(inputs, width) if args.precision == "bf16" else Linear(inputs, width))
         if layer_norm:
             net.append(nn.LayerNorm(width))
         net.append(activation())
         inputs = width
-    return net.append(nn.Linear(inputs, outputs))
+    return net.append(Linear(inputs, outputs))
 
 
 def q_values(critics: Iterable[nn.Module], obs: Tensor, action: Tensor) -> Tensor:
@@ -193,19 +193,17 @@ def require(condition: object, complaint: str) -> None:
 
 
 # ---- Optimisation
-ADAM_STATE = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "step")
-ADAM_OPTIONS = ("lr", "eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "maximize")
-
-
 def minimize(loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
     """One step down `loss`. Only the gradients of this optimiser's parameters are computed."""
     params = [param for group in optimizer.param_groups for param in group["params"] if param.requires_grad]
     grads = dict(zip(params, torch.autograd.grad(loss, params, allow_unused=True), strict=True))
     if torch.compiler.is_compiling() and type(optimizer) is torch.optim.Adam and len(optimizer.state) == len(params):
+        moments = "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "step"
+        settings = "lr", "eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "maximize"
         for group in optimizer.param_groups:  # what `step` does, without breaking the graph
             used, (beta1, beta2) = [param for param in group["params"] if grads.get(param) is not None], group["betas"]
-            state: Any = [[optimizer.state[param].get(key) for param in used] for key in ADAM_STATE]
-            options: Any = {key: group[key] for key in ADAM_OPTIONS} | {"beta1": beta1, "beta2": beta2}
+            state: Any = [[optimizer.state[param].get(key) for param in used] for key in moments]
+            options: Any = {key: group[key] for key in settings} | {"beta1": beta1, "beta2": beta2}
             torch.no_grad()(adam)(used, [grads[param] for param in used], *state, **options | {"foreach": False})
     else:
         for param in params:
@@ -218,6 +216,13 @@ def polyak(target: nn.Module, source: nn.Module, tau: float) -> None:
     torch._foreach_lerp_([*target.parameters()], [*source.parameters()], tau)
 
 
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:  # written so that the compiler fuses the bias, and a narrow product too
+        if not torch.compiler.is_compiling():
+            return super().forward(x)
+        return ((x[..., None, :] * self.weight).sum(-1) if self.out_features <= 8 else x @ self.weight.T) + self.bias
+
+
 class BFloat16Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:  # only the product is in bfloat16, and only while training
         return x.bfloat16() @ self.weight.bfloat16().T + self.bias if self.training else super().forward(x)
@@ -227,7 +232,8 @@ def compile_update(agent: Agent, data: Tensors, device: str) -> Callable[..., Te
     """`agent.update` as one graph for each value of its switches, which a GPU replays as a CUDA graph."""
     torch._dynamo.config.trace_autograd_ops = True
     tree_map_only(Tensor, torch._dynamo.mark_static_address, [data, snapshot(agent, device)["optimizers"]])
-    options: Any = {"triton.cudagraphs": True} if "cuda" in device else {"cpp_wrapper": True}
+    backend = "triton.cudagraphs" if "cuda" in device else "cpp_wrapper"
+    options: Any = {backend: True, "fallback_random": True, "pattern_matcher": False}  # eager's draws; Linear's forms
     graph = torch.compile(lambda *inputs: tree_map_only(Tensor, Tensor.detach, agent.update(*inputs)), options=options)
     return lambda *inputs: {key: value.clone() for key, value in graph(*inputs).items()}  # a replay overwrites them
 
@@ -253,8 +259,8 @@ class D4RLPhysics(gym.Wrapper):
                 geom.fromto[0], geom.pos, geom.quat = np.nan, model.geom_pos[i], model.geom_quat[i]
                 geom.size[1] = model.geom_size[i, 1] + geom.size[0] / 2
         legacy = spec.compile()
-        for name in ("body_mass", "body_inertia", "body_ipos", "body_iquat"):
-            getattr(model, name)[:] = getattr(legacy, name)
+        model.body_mass, model.body_inertia = legacy.body_mass, legacy.body_inertia
+        model.body_ipos, model.body_iquat = legacy.body_ipos, legacy.body_iquat
         model.geom("floor").margin = 0  # the larger of two contact margins counted, where now they add up
         mujoco.mj_setConst(model, env.unwrapped.data)
 
@@ -309,9 +315,8 @@ def download(url: str) -> Path:
 def read_columns(path: Path, env: Env) -> dict[str, np.ndarray]:
     """The columns that we know, as checked float32 arrays."""
     (obs_dim,), (action_dim,) = env.observation_space.shape, env.action_space.shape
-    vectors = {"observations": obs_dim, "next_observations": obs_dim, "actions": action_dim}
+    columns, vectors = dict[str, Any](), {"observations": obs_dim, "next_observations": obs_dim, "actions": action_dim}
     scalars = ["rewards", "terminals", "terminations", "dones", "timeouts", "truncations", "episode_terminals"]
-    columns: dict[str, np.ndarray] = {}
     reader: Any = np.lib.npyio.NpzFile if path.suffix.lower() == ".npz" else h5py.File  # neither unpickles
     with reader(path) as file:
         for key in ("observations", "actions", "rewards"):
@@ -343,7 +348,6 @@ def load_dataset(path: str | Path, env: Env) -> dict[str, np.ndarray]:
         terminals &= ~timeouts
     data = {key: file.pop(key) for key in ("observations", "actions", "rewards")}
     data |= {"terminals": terminals, "episode_ends": terminals | timeouts}
-
     if "next_observations" in file:
         data["next_observations"] = file["next_observations"]
     else:  # the following row has the next observation, except after a time limit
@@ -405,8 +409,7 @@ def evaluate(policy: Policy, envs: list[Env], seed: int) -> dict[str, Any]:
     while running:
         for i, action in zip(list(running), policy(np.array(list(running.values()))), strict=True):
             running[i], reward, terminated, truncated, info = envs[i].step(action)
-            returns[i] += reward
-            steps += 1
+            returns[i], steps = returns[i] + reward, steps + 1
             if "success" in info:
                 successes[i] = successes.get(i) or bool(info["success"])
             if terminated or truncated:
@@ -610,8 +613,8 @@ def fit(agent: Agent, data: Tensors, envs: list[Env], run: wandb.Run, folder: Pa
             lap_time = time.perf_counter()
 
 
-def evaluate_checkpoint(path: Path, args: Args) -> None:
-    checkpoint = load_checkpoint(path)
+def evaluate_checkpoint(args: Args) -> None:
+    checkpoint = load_checkpoint(path := Path(str(args.evaluate)))
     with blame(f"--env {args.env}"):
         envs = [make_env(args.env) for _ in range(args.eval_episodes)]
         sizes = envs[0].observation_space.shape, envs[0].action_space.shape
@@ -658,13 +661,10 @@ def main(argv: list[str] | None = None) -> None:
     matmul.fp32_precision = "bf16" if HAS_BF16 and thirds.equal(thirds @ torch.eye(256)) else "ieee"
     try:
         args = parse_args(argv)
-        if args.evaluate:
-            evaluate_checkpoint(Path(args.evaluate), args)
-        else:
-            train(args)
+        (evaluate_checkpoint if args.evaluate else train)(args)
     except InputError as error:
         sys.exit(f"error: {' '.join(str(error).split())}")
-    with suppress(Exception):
+    with suppress(Exception):  # as in `log`
         wandb.finish()
 
 

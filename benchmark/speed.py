@@ -85,7 +85,8 @@ def products(number: float, args: Args) -> float:
 
 def time_evaluation(script: ModuleType, checkpoint: Path, rounds: int) -> tuple[float, float]:
     """How much faster ten episodes are side by side than one at a time, and the share of `env.step` in that time."""
-    policy, envs, inside = script.load_policy(checkpoint), [script.make_env("hopper-medium-v2") for _ in range(10)], []
+    policy, envs = script.load_policy(checkpoint), [script.make_env("hopper-medium-v2") for _ in range(10)]
+    inside: list[float] = []
 
     def timed(work: Callable[..., Any], record: list[float], *inputs: object) -> Any:
         start, result = time.perf_counter(), work(*inputs)

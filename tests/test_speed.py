@@ -1,0 +1,158 @@
+"""--compile and --precision compute the same thing as the default mode."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch._dynamo.utils import counters
+
+import iql
+import speed
+import td3_bc
+from helpers import TINY, assert_same_run, make_agent, random_tensors, refusal, same_weights, stopping_at, train
+from recipes import RECIPES, fork
+from traces import replay
+
+CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+    counters.clear()
+
+
+def assert_close_weights(a, b):
+    """Ten compiled updates move a weight by up to 3e-3."""
+    torch.testing.assert_close(a["agent"], b["agent"], rtol=0, atol=1e-5)
+
+
+def compiled_after_two_steps(script):
+    def make_update(agent):
+        updates = [agent.update] * 2
+
+        def update(data, *switches):
+            if not updates:
+                for optimizer in (value for value in vars(agent).values() if isinstance(value, torch.optim.Adam)):
+                    for state in optimizer.state.values():  # Adam counts steps in float32, whatever the weights are in
+                        state["step"] = state["step"].to(state["exp_avg"].dtype)
+                updates.extend([script.compile_update(agent, data, "cpu")] * 18)
+            return updates.pop()(data, *switches)
+
+        return update
+
+    return make_update
+
+
+def test_the_authors_trace_replays_compiled(script, monkeypatch):
+    weight_error, loss_error = replay(script, monkeypatch, make_update=compiled_after_two_steps(script))
+    assert counters["stats"]["unique_graphs"] > 0
+    assert max(weight_error, loss_error) < 1e-9
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_authors_trace_replays_in_bf16(script, monkeypatch, compiled):
+    """bf16 keeps 8 bits. The bound on weights is the 20 x 3e-4 that Adam can travel, as a rounded sign can turn it."""
+    options = {"make_update": compiled_after_two_steps(script)} if compiled else {}
+    weight_error, loss_error = replay(script, monkeypatch, torch.float32, precision="bf16", **options)
+    print(weight_error, loss_error)
+    assert 1e-6 < weight_error < 3e-3
+    assert loss_error < 0.05
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+def test_a_compiled_run_is_the_eager_run_and_resumes_exactly(script, device):
+    """Equal weights need the same batches, noise, dropout and learning rate on every step, warm-up included."""
+    flags = ["--device", device, "--eval-freq", 7, *(["--dropout", 0.1] if script is iql else [])]
+    whole = train(script, *flags, "--compile", folder="whole")
+    assert not counters["graph_break"]
+    assert not counters["inductor"]["cudagraph_skips"]
+    assert counters["stats"]["unique_graphs"] == 1 + (2 if script is td3_bc else 1), (
+        "the compiler check and each switch"
+    )
+    assert {state["step"].item() for state in whole["optimizers"]["critic_optimizer"]["state"].values()} == {20}
+    assert_close_weights(whole, train(script, *flags, folder="eager"))
+    for step in (9, 17):
+        with stopping_at(script, step):
+            train(script, *flags, "--compile", "--resume")
+    assert_same_run(train(script, *flags, "--compile", "--resume"), whole)
+
+
+def test_a_bf16_run_stores_float32_and_resumes_exactly_or_in_another_mode(script):
+    whole = train(script, "--precision", "bf16", folder="whole")
+    assert not same_weights(whole, train(script, folder="fp32"))
+    moments = [state["exp_avg"] for state in whole["optimizers"]["critic_optimizer"]["state"].values()]
+    assert {tensor.dtype for tensor in [*whole["agent"].values(), *moments]} == {torch.float32}
+    for folder in ("run", "switched"):
+        with stopping_at(script, 15):
+            train(script, "--precision", "bf16", folder=folder)
+    assert_same_run(train(script, "--precision", "bf16", "--resume"), whole)
+    assert train(script, "--resume", folder="switched")["evals"][-1]["step"] == 20
+
+
+def test_bf16_leaves_outputs_losses_and_evaluation_in_float32(script):
+    data = random_tensors()
+    half, full = make_agent(script, data, precision="bf16").eval(), make_agent(script, data).eval()
+    assert torch.equal(half.actor(data["observations"]), full.actor(data["observations"]))
+    assert {value.dtype for value in half.train().update(data, *half.schedule(2)).values()} == {torch.float32}
+
+
+def test_bf16_warns_on_a_cpu_without_its_instructions(script, monkeypatch):
+    monkeypatch.setattr(script, "HAS_BF16", False)
+    with pytest.warns(UserWarning, match="no bf16 instructions"):
+        train(script, "--precision", "bf16")
+
+
+def test_the_default_products_are_float32(script):
+    refusal(script, "--tau", 2)  # `main` has now chosen the library for products
+    torch.manual_seed(0)
+    for rows, inner, columns in [(256, 256, 256), (256, 14, 256), (256, 256, 1), (10, 256, 256), (1024, 1024, 1024)]:
+        x, y = torch.randn(rows, inner), torch.randn(inner, columns)
+        assert (x @ y - x.double() @ y.double()).abs().max() < 1e-3  # bf16 errs by 0.05 or more
+
+
+def test_a_recipe_trains_compiled():
+    mine = fork(RECIPES["Prioritised sampling"])
+    compiled = train(mine, "--compile", "--policy-freq", 1)
+    assert not counters["graph_break"]
+    assert_close_weights(compiled, train(mine, "--policy-freq", 1, folder="eager"))
+
+
+def test_a_fork_with_a_graph_break_and_another_optimiser_trains_compiled():
+    line = "        self.actor_optimizer = torch.optim.{}(self.actor.parameters(), args.actor_lr{})\n"
+    other_optimiser = "-" + line.format("Adam", ", fused=True") + "+" + line.format("SGD", ", momentum=0.9")
+    graph_break = "+        print(f'{critic_loss.item():.3f}')\n         minimize(critic_loss, self.critic_optimizer)\n"
+    mine = fork([other_optimiser, graph_break])
+    compiled = train(mine, "--compile", "--policy-freq", 1)
+    assert counters["graph_break"]
+    assert_close_weights(compiled, train(mine, "--policy-freq", 1, folder="eager"))
+
+
+def test_only_compiling_needs_a_compiler():
+    command, env = [sys.executable, td3_bc.__file__, *TINY], os.environ | {"CXX": "/missing/g++"}
+    refused = subprocess.run([*command, "--compile"], env=env, capture_output=True, text=True)
+    assert refused.returncode == 1
+    assert refused.stderr.splitlines()[-1].startswith("error: --compile needs a C++ compiler")
+    assert "Traceback" not in refused.stderr
+    assert not list(Path().iterdir())
+    assert subprocess.run(command, env=env).returncode == 0
+
+
+@pytest.mark.parametrize(("variable", "threads"), [(None, 1), ("2", 2)])
+def test_a_run_takes_one_thread_unless_told_otherwise(script, monkeypatch, variable, threads):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    if variable:
+        monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    torch.set_num_threads(2)
+    train(script)
+    assert torch.get_num_threads() == threads
+
+
+def test_the_benchmark_times_our_updates_and_a_peer(script):
+    update = speed.updater(script, "", "cpu")
+    assert update()["critic_loss"] != update()["critic_loss"]
+    assert speed.rate(update, speed.Args(seconds=0.01)) > 0
+    assert speed.peer_rate("echo 'updates per second:' 12.5") == 12.5
