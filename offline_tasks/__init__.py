@@ -1,0 +1,71 @@
+"""D4RL's tasks on today's simulators, and Minari's datasets. Importing this registers `d4rl/<id>` with Gymnasium."""
+
+import csv
+import difflib
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+with Path(__file__).with_name("tasks.csv").open(newline="") as _file:
+    TASKS = {row["id"]: row for row in csv.DictReader(_file)}
+FAMILIES = {  # an id's first word, and the module that builds it
+    **dict.fromkeys(["hopper", "halfcheetah", "walker2d", "ant"], "locomotion"),
+    **dict.fromkeys(["pen", "door", "hammer", "relocate"], "adroit"),
+    **{name: name for name in ("antmaze", "maze2d", "kitchen", "bullet")},
+}
+TIME_LIMITS = {  # by the start of an id; 1000 for all others
+    **{"antmaze-umaze": 700, "maze2d-umaze": 300, "maze2d-medium": 600, "maze2d-large": 800},
+    **{"pen": 100, "door": 200, "hammer": 200, "relocate": 200, "kitchen": 280},
+}
+EXTRAS = {
+    **{"gymnasium_robotics": "robotics", "minari": "minari"},
+    **dict.fromkeys(["pybullet", "pybullet_envs_gymnasium"], "bullet"),
+}
+
+
+def make(task: str, render_mode: str | None = None) -> gym.Env:
+    """The environment for a D4RL id, `legacy/<D4RL id>` or a Minari id. Raises `gymnasium.error.Error` if there is none.
+
+    Its `metadata` has `dataset_url` or `dataset_path`, and `reference_scores` if a random and an expert return are known.
+    """
+    source, _, name = task.rpartition("/")
+    if source not in ("", "d4rl", "legacy"):
+        with naming_extras():
+            return import_module("offline_tasks.minari_datasets").make(task, render_mode)
+    if source == "legacy":
+        return import_module("offline_tasks.legacy").make(name, render_mode)
+    if name not in TASKS:
+        closest = difflib.get_close_matches(name, [*TASKS, *(key for key in gym.registry if "/" not in key)], cutoff=0.3)
+        raise gym.error.NameNotFound(f"unknown id. The closest are {', '.join(closest or ['hopper-medium-v2'])}")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*is out of date")  # D4RL's versions are different datasets
+        return gym.make(f"d4rl/{name}", render_mode=render_mode)
+
+
+@contextmanager
+def naming_extras() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        extra = EXTRAS.get((error.name or "").partition(".")[0])
+        advice = f": run `pip install '.[{extra}]'` in a clone of plain-offline-rl" if extra else ""
+        raise gym.error.DependencyNotInstalled(f"needs the package {error.name}{advice}") from error
+
+
+def build(task: str, **options: Any) -> gym.Env:
+    """Gymnasium's entry point for every `d4rl/` id."""
+    with naming_extras():
+        env = import_module(f"offline_tasks.{FAMILIES[task.split('-')[0]]}").make(task, **options)
+    scores = float(TASKS[task]["random_return"]), float(TASKS[task]["expert_return"])
+    env.metadata = env.metadata | {"reference_scores": scores, "dataset_url": TASKS[task]["url"]}
+    return env
+
+
+for _task in TASKS:
+    _limit = next((steps for start, steps in TIME_LIMITS.items() if _task.startswith(start)), 1000)
+    gym.register(f"d4rl/{_task}", "offline_tasks:build", max_episode_steps=_limit, kwargs={"task": _task})
