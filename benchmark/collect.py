@@ -25,7 +25,7 @@ Policy = Callable[[np.ndarray], np.ndarray]
 @dataclass
 class Args:
     out: Path  # the .hdf5 or .h5 file to write
-    checkpoint: Path | None = None  # the policy to roll out; uniformly random actions if not given
+    checkpoint: Path | None = None  # the policy to roll out: a checkpoint, or `load_clone`'s .npz; random if not given
     script: Path | None = None  # the fork that wrote the checkpoint; td3_bc.py and iql.py need not be named
     env: str | None = None  # the task; the checkpoint's if not given
     rows: int = 1_000_000  # number of transitions
@@ -61,6 +61,19 @@ def episode_returns(data: dict[str, np.ndarray]) -> np.ndarray:
     return np.diff(data["rewards"].cumsum(dtype=np.float64)[data["terminals"] | data["timeouts"]], prepend=0)
 
 
+def load_clone(path: Path) -> Policy:
+    """A three-layer ReLU network with a tanh output, on observations standardised by its `mean` and `std`."""
+    net = dict(np.load(path))
+
+    def policy(obs: np.ndarray) -> np.ndarray:
+        x = (obs - net["mean"]) / net["std"]
+        for layer in "01":
+            x = np.maximum(net[f"{layer}/weight"] @ x + net[f"{layer}/bias"], 0)
+        return np.tanh(net["2/weight"] @ x + net["2/bias"])
+
+    return policy
+
+
 def find_script(args: Args) -> Path:
     if args.script or not args.checkpoint:
         return args.script or SCRIPTS["td3_bc"]
@@ -76,12 +89,18 @@ def write_dataset(script: ModuleType, args: Args) -> None:
     script.require(args.rows > 0, "--rows must be at least 1")
     script.require(args.seed >= 0 and 0 <= args.noise < math.inf, "--seed and --noise must be finite and not negative")
     script.require(args.env or args.checkpoint, "give --checkpoint, or --env for random actions")
-    checkpoint = script.load_checkpoint(args.checkpoint) if args.checkpoint else None
-    env_id = args.env or (checkpoint and checkpoint["args"]["env"])
+    policy, env_id = None, args.env
+    if args.checkpoint and args.checkpoint.suffix.lower() == ".npz":
+        script.require(args.env, "an .npz policy needs --env")
+        with script.blame(args.checkpoint):
+            policy = load_clone(args.checkpoint)
+    elif args.checkpoint:
+        checkpoint = script.load_checkpoint(args.checkpoint)
+        policy, env_id = script.make_policy(checkpoint), args.env or checkpoint["args"]["env"]
     with script.blame(f"--env {env_id}"):
         env = script.make_env(env_id)
     env.action_space.seed(args.seed + 1)
-    policy = script.make_policy(checkpoint) if checkpoint else lambda _: env.action_space.sample()
+    policy = policy or (lambda _: env.action_space.sample())
     with script.blame(f"the policy does not fit {env_id}"):
         env.step(policy(env.reset(seed=args.seed)[0]))
 

@@ -1,4 +1,4 @@
-"""Tables as Markdown and LaTeX. Whatever a cell holds stays text."""
+"""Tables as Markdown, LaTeX and CSV. Whatever a cell holds stays text."""
 
 import re
 from collections.abc import Sequence
@@ -13,10 +13,14 @@ LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "|": r"\textbar{}",
     "[": "{[}",
     "*": "{*}",
-    "-": "{-}",
     "±": r"$\pm$",
     "\n": " ",
 }
+
+
+def csv_text(text: str) -> str:
+    """A spreadsheet would take some text for a formula."""
+    return "'" + text if text.lstrip().startswith(tuple("=+-@")) else text
 
 
 def markdown_text(text: str) -> str:
@@ -29,7 +33,7 @@ def markdown(header: Row, rows: Sequence[Row]) -> str:
 
 
 def latex_text(text: str) -> str:
-    return text.translate(str.maketrans(LATEX))
+    return re.sub("-(?=-)", "-{}", text.translate(str.maketrans(LATEX)))
 
 
 def latex(header: Row, rows: Sequence[Row]) -> str:

@@ -49,3 +49,9 @@ def test_bad_input_is_refused():
 
 def test_the_demo_dataset_is_small():
     assert DEMO.stat().st_size <= 1_000_000
+
+
+def test_a_behaviour_clone_earns_its_return_in_d4rl(samples):
+    policy = str(samples / "policies/bc_hopper-medium-v2.npz")
+    data = collected("clone.hdf5", "--checkpoint", policy, "--env", "hopper-medium-v2", "--rows", "12000")
+    assert collect.episode_returns(data).mean() == pytest.approx(1747, abs=3 * 210 / 20**0.5)  # D4RL's mean and spread

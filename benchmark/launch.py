@@ -1,0 +1,92 @@
+"""Start a list of runs, on this machine or on Slurm."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@dataclass
+class Job:
+    command: list[str]
+    folder: Path
+    variables: dict[str, str]
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log.txt"
+
+    def start(self, variables: dict[str, str]) -> subprocess.Popen[bytes]:
+        with self.log.open("a") as log:
+            env = variables | os.environ | self.variables
+            return subprocess.Popen(self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
+
+
+def run_locally(jobs: list[Job], workers: int) -> list[Job]:
+    """Keep `workers` jobs going, and give those that failed."""
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count())))).split(",")
+    share = {"TORCHINDUCTOR_COMPILE_THREADS": str(max(1, CORES // workers))}  # training itself takes one thread
+    waiting, failed, running = jobs[::-1], [], dict[int, tuple[Job, subprocess.Popen[bytes]]]()
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with tqdm(total=len(jobs), unit="run", disable=None) as bar:
+            while waiting or running:
+                for slot in range(workers):
+                    if slot in running and running[slot][1].poll() is not None:
+                        job, process = running.pop(slot)
+                        failed += [job] if process.returncode else []
+                        bar.update()
+                        bar.write(f"{'Failed' if process.returncode else 'Finished'} {job.folder}")
+                    if slot not in running and waiting:
+                        job = waiting.pop()
+                        job.variables["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)]
+                        running[slot] = job, job.start(share)
+                time.sleep(0.1)
+    finally:
+        stop([process for _, process in running.values()])
+        signal.signal(signal.SIGTERM, handler)
+    return failed
+
+
+def stop(processes: list[subprocess.Popen[bytes]]) -> None:
+    """Give them a moment to close their W&B runs. Killing is safe too, as a run resumes from its last checkpoint."""
+    with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+        for process in processes:
+            process.send_signal(signal.SIGINT)
+        for process in processes:
+            process.wait(10)
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+def submit(jobs: list[Job], logs: Path, options: dict[str, str]) -> None:
+    """One job array, without the runs that an earlier one still holds. `options` are sbatch's."""
+    import submitit
+
+    class Requeued(submitit.helpers.Checkpointable):  # local, so that the node needs no import to unpickle it
+        def __call__(self, command: list[str], log: str, variables: dict[str, str]) -> None:
+            with open(log, "a") as file:
+                subprocess.run(command, stdout=file, stderr=file, env=os.environ | variables, check=True)
+
+    queue = subprocess.check_output(["squeue", "--me", "--array", "--noheader", "--format=%i"], text=True).split()
+    records = {job.folder: job.folder / "slurm_job.txt" for job in jobs}
+    new = [job for job in jobs if not (records[job.folder].exists() and records[job.folder].read_text() in queue)]
+    executor: Any = submitit.SlurmExecutor(logs, max_num_timeout=100)
+    minutes, others = int(options.get("time", 240)), {key: options[key] for key in options.keys() - {"time"}}
+    executor.update_parameters(job_name=logs.parent.name, time=minutes, additional_parameters={"requeue": True} | others)
+    with executor.batch(allow_implicit_submissions=False):
+        submitted = [executor.submit(Requeued(), job.command, str(job.log), job.variables) for job in new]
+    for job, submission in zip(new, submitted, strict=True):
+        records[job.folder].write_text(submission.job_id)
+    print(f"Submitted {len(new)} runs, and {len(jobs) - len(new)} were in the queue already. `squeue --me` lists them")

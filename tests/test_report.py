@@ -1,0 +1,127 @@
+"""benchmark/report.py, against values worked out by hand."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import iql
+import td3_bc
+from estimates import improvement, interval, iqm
+from records import OFFICIAL_SHA256, read_csv
+from report import report
+from tables import csv_text, latex_text, markdown_text
+
+
+def fake_run(scores, script=td3_bc, env="hopper-medium-v2", seed=0, last_step=10**6, **config):
+    folder = Path("out", str(len(list(Path().glob("out/*")))))
+    folder.mkdir(parents=True)
+    settings = asdict(script.parse_args([f"--env={env}", f"--seed={seed}"]))
+    settings |= {"script": script.__name__, "dataset_sha256": OFFICIAL_SHA256.get(env) or "unknown"}
+    (folder / "config.json").write_text(json.dumps(settings | config))
+    steps = np.linspace(0, last_step, len(scores)).astype(int)
+    rows = [f"{step},{score},{'' if env[0].isupper() else score}" for step, score in zip(steps, scores, strict=True)]
+    (folder / "evals.csv").write_text("\n".join(["step,return_mean,normalized_score", *rows]))
+    return folder
+
+
+def table():
+    report(Path("out"))
+    return {(row["dataset"], row["method"]): row for row in read_csv(Path("out/table.csv"))}
+
+
+def test_each_script_is_scored_by_its_papers_protocol_and_never_by_its_best():
+    for seed in range(5):
+        for script in (td3_bc, iql):
+            fake_run([999] * 191 + [seed + n for n in range(10)], script, seed=seed)
+    ours = table()
+    first, second = ours["hopper-medium-v2", "td3_bc"], ours["hopper-medium-v2", "iql"]
+    assert (first["mean"], first["published_mean"], first["marks"]) == ("6.5", "59.3", "")
+    assert (second["mean"], second["published_mean"], second["protocol"]) == ("11.0", "66.3", "last evaluation")
+    assert float(first["std"]) == pytest.approx(2.5**0.5)
+    assert "| hopper-medium-v2 | 11.0 ± 1.6 (n=5) | 66.3 | 6.5 ± 1.6 (n=5) | 59.3 ± 4.2 |" in Path("out/table.md").read_text()
+    assert Path("out/curves.png").read_bytes().startswith(b"\x89PNG")
+    assert Path("out/curves.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_short_run_is_scored_by_its_last_evaluation_beside_its_exact_id():
+    fake_run([50] * 98 + [3], env="hopper-medium-v0")
+    fake_run([1, 4], env="hopper-random-v2")
+    fake_run([1, 1000], env="Pendulum-v1")
+    rows = table()
+    assert [(row["mean"], row["published_mean"]) for row in rows.values()] == [("1000.0", ""), ("3.0", "99.5"), ("4.0", "")]
+    assert "| Total | 7.0 | n/a |" in Path("out/table.md").read_text()
+    assert "raw return" in rows["Pendulum-v1", "td3_bc"]["marks"]
+
+
+@pytest.mark.parametrize(
+    ("change", "mark"),
+    [
+        ({"last_step": 5000}, "unfinished"),
+        ({}, "missing seeds"),
+        ({"alpha": 1.0}, "changed settings"),
+        ({"precision": "bf16"}, "changed settings"),
+        ({"max_timesteps": 100, "last_step": 100}, "fewer updates"),
+        ({"dataset_sha256": "other"}, "not official"),
+        ({"env": "kitchen-mixed-v0"}, "unverified"),
+    ],
+)
+def test_what_cannot_be_compared_is_marked(change, mark):
+    fake_run([0, 1], **change)
+    (row,) = table().values()
+    assert set(row["marks"].split("; ")) == {mark, "missing seeds"}
+    assert f", {mark}: " in Path("out/table.md").read_text()
+
+
+def test_only_finished_runs_with_the_same_settings_and_file_are_averaged():
+    fake_run([0, 10])
+    fake_run([0, 20], seed=1, compile=True, device="cuda")
+    fake_run([0, 20], seed=1)
+    fake_run([0, 99], seed=2, last_step=10)
+    fake_run([0, 30], seed=3, alpha=1.0)
+    fake_run([0, 40], seed=4, dataset="mine.npz", dataset_sha256="a")
+    fake_run([0, 50], seed=5, dataset="mine.npz", dataset_sha256="b")
+    assert {key: row["mean"] for key, row in table().items()} == {
+        ("hopper-medium-v2", "td3_bc"): "15.0",
+        ("hopper-medium-v2", "td3_bc alpha=1.0"): "30.0",
+        ("hopper-medium-v2 (mine.npz) a", "td3_bc"): "40.0",
+        ("hopper-medium-v2 (mine.npz) b", "td3_bc"): "50.0",
+    }
+
+
+def test_a_run_that_never_started_is_listed_and_a_broken_one_is_named():
+    broken = fake_run([0, 1])
+    Path("out/x/seed-3").mkdir(parents=True)
+    Path("out/x/seed-3/log.txt").touch()
+    table()
+    assert "No evaluation yet: x/seed-3" in Path("out/table.md").read_text()
+    (broken / "evals.csv").write_text("")
+    with pytest.raises(SystemExit, match="out/0"):
+        table()
+
+
+def test_users_text_stays_text():
+    fake_run([0, 1], iql, **{"dataset": r"$\x$.npz", "dataset_sha256": "other"})
+    assert table()
+    assert latex_text("my_iql (v2)&co 5% --x") == r"my\_iql (v2)\&co 5\% -{}-x"
+    assert markdown_text("_a_ td3_bc|<b>*") == r"\_a\_ td3_bc\|\<b\>\*"
+    assert csv_text("=1+1") == "'=1+1"
+
+
+def test_the_interquartile_mean_drops_a_quarter_at_each_end():
+    assert iqm([np.array([100, 1, 2, 3]), np.array([-50, 4, 6, 9])]) == (2 + 3 + 4 + 6) / 4
+    assert iqm([np.array([0, 1, 2, 6, 100])]) == 3
+
+
+def test_improvement_counts_pairs_within_each_dataset_and_ties_as_half():
+    first, second = [np.array([1, 3]), np.array([100])], [np.array([1, 2, 5]), np.array([101, 102])]
+    assert improvement(first, second) == pytest.approx((2.5 / 6 + 0) / 2)
+    assert improvement(second, first) == pytest.approx(1 - 2.5 / 12)
+
+
+def test_the_bootstrap_draws_within_datasets():
+    assert interval(iqm, [np.zeros(4), np.full(4, 10.0)]) == (5, 5)
+    coins = [np.repeat([0.0, 1.0], 50)]  # their mean is binomial, with 2.5% below 0.40 and above 0.60
+    assert interval(lambda scores: scores[0].mean(), coins) == pytest.approx((0.40, 0.60), abs=0.011)

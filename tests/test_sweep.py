@@ -1,0 +1,129 @@
+"""benchmark/sweep.py."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+import launch
+import offline_tasks
+import report
+import sweep
+import td3_bc
+from helpers import DEMO, ROOT, SMALL, answer, assert_same_run, read_checkpoint, refusal
+
+FORK = "my_iql (v2)&co.py"
+ON_DEMO = ["--envs", "hopper-medium-v2", "--datasets", str(DEMO)]
+
+
+def commands(capsys, *flags):
+    sweep.main(["--out", "out", "--dry-run", *flags])
+    assert not Path("out").exists()
+    return [shlex.split(line) for line in capsys.readouterr().out.splitlines()]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize(
+    ("suite", "source", "datasets"),
+    [
+        ("td3_bc-v0", "Table 2 of the TD3+BC", 15),
+        ("td3_bc-v2", "Table 9 of the TD3+BC", 15),
+        ("iql-locomotion iql-antmaze iql-kitchen iql-adroit", "Table 1 of the IQL", 26),
+    ],
+)
+def test_a_suite_lists_its_papers_datasets(capsys, suite, source, datasets):
+    lines = [line for name in suite.split() for line in commands(capsys, "--suite", name)]
+    script, envs = suite.split("-")[0], {line[2].removeprefix("--env=") for line in lines}
+    assert (len(envs), len(lines)) == (datasets, 5 * datasets)
+    assert {Path(line[1]).stem for line in lines} == {script}
+    published = {key[1] for key, row in report.PUBLISHED.items() if key[0] == script and source in row["source"]}
+    assert set() < published <= envs <= offline_tasks.TASKS.keys()
+
+
+def test_other_settings_get_other_folders_but_speed_flags_do_not(capsys):
+    def folder(*flags):
+        return commands(capsys, "--suite", "demo", "--", *flags)[0][-2]
+
+    assert folder() == folder("--compile", "--log-freq", "5") == folder("--tau", "0.005")
+    assert len({folder(), folder("--tau", "0.1"), folder("--tau", "0.2"), folder("--precision", "bf16")}) == 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--suite nope", "demo"),
+        ("", "--suite or --envs"),
+        ("--suite demo --seeds 1 1", "share"),
+        ("--suite demo --datasets missing.npz", "missing.npz"),
+        ("--suite demo --scripts missing.py", "missing.py"),
+        ("--suite demo --workers 0", "--workers"),
+        ("--suite demo -- --tau 2", "--tau"),
+        ("--suite demo -- --seed 3", "--seeds"),
+    ],
+)
+def test_bad_input_gets_one_line(flags, cause):
+    assert cause in refusal(sweep, "--out", "out", *flags.split())
+
+
+def test_an_interrupted_sweep_ends_as_one_left_alone():
+    shutil.copy(ROOT / "iql.py", FORK)
+    flags = ["--scripts", FORK, *ON_DEMO, "--seeds", "0", "1", "--", *SMALL, "--max-timesteps=600", "--eval-freq=100"]
+    command = [sys.executable, sweep.__file__, "--out", "my runs", "--workers", "1", *flags]
+    with subprocess.Popen(command, start_new_session=True) as process:
+        wait_for(lambda: list(Path().glob("my runs/*/*/seed-1/last.pt")))
+        process.send_signal(signal.SIGTERM)
+    assert process.returncode == 1
+    with pytest.raises(ProcessLookupError):
+        os.killpg(process.pid, 0)
+    first, second = sorted(Path().glob("my runs/*/*/seed-*"))
+    assert read_checkpoint(second / "last.pt")["evals"][-1]["step"] < 600
+    before = {path: path.stat().st_mtime_ns for path in first.rglob("*")}
+
+    for out in ("my runs", "whole"):
+        sweep.main(["--out", out, *flags])
+        report.report(Path(out))
+    assert {path: path.stat().st_mtime_ns for path in first.rglob("*")} == before
+    assert Path("my runs/table.csv").read_text() == Path("whole/table.csv").read_text()
+    assert_same_run(*(read_checkpoint(path) for path in Path().glob("*/*/*/seed-1/last.pt")))
+
+
+def test_failures_are_listed_and_stop_nothing_and_a_dataset_is_downloaded_once(serve, monkeypatch, capsys):
+    url, asked = serve(lambda handler: answer(DEMO.read_bytes(), 404 if "expert" in handler.path else 200)(handler))
+    monkeypatch.setenv("D4RL_MIRROR", url)
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    envs = ["hopper-expert-v2", "walker2d-medium-v2", "hopper-medium-v2"]  # no file, a file that does not fit, a good one
+    with pytest.raises(SystemExit, match="4 of 6 runs failed"):
+        sweep.main(["--out", "out", "--envs", *envs, "--seeds", "0", "--", *SMALL, "--max-timesteps=5"])
+    assert asked.count("/hopper_medium-v2.hdf5") == asked.count("/walker2d_medium-v2.hdf5") == 1
+    errors = capsys.readouterr().err
+    assert (errors.count("could not download"), errors.count("the task needs")) == (2, 2)
+    (record,) = Path("out").glob("iql-*/hopper-medium-v2/seed-0/wandb/offline-run-*/*.wandb")
+    assert "/".join(record.parts[:3]).encode() in record.read_bytes(), "the W&B group"
+
+
+def test_workers_share_out_the_gpus(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
+    jobs = [launch.Job(["sh", "-c", "echo $CUDA_VISIBLE_DEVICES"], Path(name), {}) for name in "abcd"]
+    for job in jobs:
+        job.folder.mkdir()
+    assert launch.run_locally(jobs, 4) == []
+    assert [job.log.read_text().strip() for job in jobs] == ["4", "7", "4", "7"]
+
+
+def test_the_wandb_sweep_file_gives_flags_that_the_script_takes():
+    search = yaml.safe_load((ROOT / "benchmark/wandb_sweep.yaml").read_text())
+    last = {key: values.get("values", [values.get("value")])[-1] for key, values in search["parameters"].items()}
+    assert last.items() <= vars(td3_bc.parse_args([f"--{key}={value}" for key, value in last.items()])).items()
