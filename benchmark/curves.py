@@ -37,6 +37,8 @@ def draw(panels: Panels, units: dict[str, str], paths: list[Path], styles: dict[
         axes.spines[["top", "right"]].set_visible(False)
         axes.margins(x=0)
         axes.grid(alpha=0.25)
-    figure.legend([lines[name] for name in methods], methods, loc="outside lower center", ncols=legend_columns, frameon=False)
+    figure.legend(
+        [lines[name] for name in methods], methods, loc="outside lower center", ncols=legend_columns, frameon=False
+    )
     for path in paths:
         figure.savefig(path, dpi=200, bbox_inches="tight")

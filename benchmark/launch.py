@@ -84,7 +84,9 @@ def submit(jobs: list[Job], logs: Path, options: dict[str, str]) -> None:
     new = [job for job in jobs if not (records[job.folder].exists() and records[job.folder].read_text() in queue)]
     executor: Any = submitit.SlurmExecutor(logs, max_num_timeout=100)
     minutes, others = int(options.get("time", 240)), {key: options[key] for key in options.keys() - {"time"}}
-    executor.update_parameters(job_name=logs.parent.name, time=minutes, additional_parameters={"requeue": True} | others)
+    executor.update_parameters(
+        job_name=logs.parent.name, time=minutes, additional_parameters={"requeue": True} | others
+    )
     with executor.batch(allow_implicit_submissions=False):
         submitted = [executor.submit(Requeued(), job.command, str(job.log), job.variables) for job in new]
     for job, submission in zip(new, submitted, strict=True):

@@ -108,7 +108,9 @@ def group(runs: list[Run]) -> dict[tuple[str, str], list[Run]]:
         files[run.dataset].add(run.config["dataset_sha256"])
     for run in runs:
         others = changes[script := run.config["script"]]
-        apart = {key: value for key, value in run.changes.items() if any(other.get(key, ...) != value for other in others)}
+        apart = {
+            key: value for key, value in run.changes.items() if any(other.get(key, ...) != value for other in others)
+        }
         dataset = run.dataset + (f" {run.config['dataset_sha256'][:8]}" if len(files[run.dataset]) > 1 else "")
         groups[dataset, f"{script} {describe(apart)}".strip()].append(run)
     return dict(sorted(groups.items()))

@@ -131,7 +131,9 @@ def statistics(cells: Cells) -> tuple[Row, list[Row]]:
 def write_csv(cells: Cells, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["dataset", "method", "mean", "std", "seeds", "protocol", "published_mean", "published_std", "marks"])
+        writer.writerow(
+            ["dataset", "method", "mean", "std", "seeds", "protocol", "published_mean", "published_std", "marks"]
+        )
         for method, column in cells.items():
             for dataset, cell in column.items():
                 ours = cell.mean, cell.std, len(cell.finished), cell.protocol

@@ -28,7 +28,9 @@ IQL_TABLES = {
     "adroit": ids("pen hammer door relocate", "human cloned", "v0"),
 }
 SUITES = {
-    "demo": Suite([*SCRIPTS.values()], ["hopper-medium-v2"], [DEMO], [0, 1], ["--max-timesteps=3000", "--eval-freq=500"]),
+    "demo": Suite(
+        [*SCRIPTS.values()], ["hopper-medium-v2"], [DEMO], [0, 1], ["--max-timesteps=3000", "--eval-freq=500"]
+    ),
     **{f"td3_bc-{v}": Suite([SCRIPTS["td3_bc"]], ids(ROBOTS, TD3_BC_KINDS, v)) for v in ("v0", "v2")},
     **{f"iql-{name}": Suite([SCRIPTS["iql"]], envs) for name, envs in IQL_TABLES.items()},
 }

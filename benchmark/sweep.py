@@ -13,7 +13,7 @@ import sys
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from functools import cache
-from itertools import product
+from itertools import product, zip_longest
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any
@@ -54,7 +54,9 @@ def slug(*parts: str) -> str:
     return "-".join(re.sub(r"[^\w-]+", "_", part) for part in parts if part)
 
 
-def make_run(path: Path, script: ModuleType, env: str, dataset: Path | None, seed: int, flags: list[str], out: Path) -> Run:
+def make_run(
+    path: Path, script: ModuleType, env: str, dataset: Path | None, seed: int, flags: list[str], out: Path
+) -> Run:
     """Its folder is named for all that decides its result, so other settings never resume or skip it."""
     ours = [f"--env={env}", f"--seed={seed}", *([f"--dataset={dataset.resolve()}"] if dataset else [])]
     try:
@@ -81,7 +83,7 @@ def plan(args: Args, flags: list[str]) -> list[Run]:
     require(len(files) in (0, len(envs)) or len(envs) == 1, "give a file for each id, or a single id for all files")
     for file in files:
         require(file.is_file(), f"{file} is not a file")
-    tasks = list(zip(envs * len(files), files, strict=False)) or [(env, None) for env in envs]
+    tasks = zip_longest(envs * len(files) if files and len(envs) == 1 else envs, files)
     scripts = {path: import_script(path) for path in args.scripts or suite.scripts}
     runs = [
         make_run(path, scripts[path], env, file, seed, [*suite.flags, *flags], args.out.expanduser().resolve())
@@ -142,7 +144,9 @@ def sweep(args: Args, flags: list[str]) -> None:
         last_line = job.log.read_text(errors="replace").strip().rpartition("\n")[2]
         print(f"{job.log}: {last_line}", file=sys.stderr)
     require(not failed, f"{len(failed)} of {len(runs)} runs failed")
-    print("For the table:", shlex.join(["python", str(Path(__file__).with_name("report.py")), str(args.out.absolute())]))
+    print(
+        "For the table:", shlex.join(["python", str(Path(__file__).with_name("report.py")), str(args.out.absolute())])
+    )
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -29,9 +29,9 @@ EXTRAS = {
 
 
 def make(task: str, render_mode: str | None = None) -> gym.Env:
-    """The environment for a D4RL id, `legacy/<D4RL id>` or a Minari id. Raises `gymnasium.error.Error` if there is none.
+    """The environment for a D4RL id, `legacy/<D4RL id>` or a Minari id, or else a `gymnasium.error.Error`.
 
-    Its `metadata` has `dataset_url` or `dataset_path`, and `reference_scores` if a random and an expert return are known.
+    Its `metadata` has `dataset_url` or `dataset_path`, and any `reference_scores`: a random and an expert return.
     """
     source, _, name = task.rpartition("/")
     if source not in ("", "d4rl", "legacy"):
@@ -40,7 +40,9 @@ def make(task: str, render_mode: str | None = None) -> gym.Env:
     if source == "legacy":
         return import_module("offline_tasks.legacy").make(name, render_mode)
     if name not in TASKS:
-        closest = difflib.get_close_matches(name, [*TASKS, *(key for key in gym.registry if "/" not in key)], cutoff=0.3)
+        closest = difflib.get_close_matches(
+            name, [*TASKS, *(key for key in gym.registry if "/" not in key)], cutoff=0.3
+        )
         raise gym.error.NameNotFound(f"unknown id. The closest are {', '.join(closest or ['hopper-medium-v2'])}")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*is out of date")  # D4RL's versions are different datasets

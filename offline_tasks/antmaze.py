@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from offline_tasks.mazes import GOAL_RADIUS, Maze, cells
-from offline_tasks.physics import Step
+from offline_tasks.physics import FreeBody, Step
 
 CELL = 4.0  # metres; the ant starts at the origin, in row 1 and column 1
 GOAL_CELLS = {"umaze": (3, 1), "medium": (6, 6), "large": (7, 9)}
@@ -16,7 +16,7 @@ def position(cell: Any) -> np.ndarray:
     return CELL * (np.flip(cell, -1) - 1)
 
 
-class AntMaze(Maze):
+class AntMaze(Maze, FreeBody):
     """With `fixed_goal`, as in v0, the goal moves only when the environment is seeded. Otherwise on every reset."""
 
     def __init__(self, size: str, fixed_goal: bool, **options: Any) -> None:

@@ -11,7 +11,7 @@ class Robot(library.WalkerBaseBulletEnv):
         super().__init__(**options)
         self.reset()  # the first episode finds no floor among the robot's parts, and so is unlike all later ones
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if seed is not None:
             self._np_random_seed = seed
         return super().reset(seed=seed, options=options)

@@ -35,7 +35,8 @@ class Kitchen(MujocoEnv):
         self.metadata = {"render_modes": RENDER_MODES, "render_fps": 12}
         camera = {"lookat": np.array([-0.2, 0.5, 2.0]), "distance": 2.2, "azimuth": 70, "elevation": -35}
         space = gym.spaces.Box(-8, 8, (60,), np.float64)
-        super().__init__(str(SCENE), 40, space, **{"default_camera_config": camera} | options)
+        options.setdefault("default_camera_config", camera)
+        super().__init__(str(SCENE), 40, space, **options)
         restore_contacts(self.model)
         self.action_space = gym.spaces.Box(-1, 1, (9,))
         self.chores, self.noise_ratio, self.goal = chores, noise_ratio, np.zeros(30)

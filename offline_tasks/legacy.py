@@ -1,6 +1,7 @@
 """legacy/<id>: the real `d4rl` package behind Gymnasium's interface, so that our tasks can be checked against it."""
 
 import io
+import re
 from contextlib import redirect_stderr
 from functools import cache
 from typing import Any
@@ -42,10 +43,10 @@ class Legacy(gym.Env):
 
 @cache
 def import_d4rl() -> str:
-    """Gives the first complaint of `import d4rl`, which prints what it cannot import and goes on."""
+    """Gives the complaints of `import d4rl`, which prints what it cannot import and goes on."""
     with redirect_stderr(io.StringIO()) as output:
         import d4rl  # noqa: F401
-    return output.getvalue().partition("suppress this message.")[2].strip().partition("\n")[0]
+    return "; ".join(dict.fromkeys(re.findall(r"suppress this message\.\s+(.*)", output.getvalue())))
 
 
 def make(task: str, render_mode: str | None) -> gym.Env:
@@ -57,4 +58,6 @@ def make(task: str, render_mode: str | None) -> gym.Env:
         return Legacy(old_gym.make(task), render_mode)
     except Exception as error:  # mujoco_py raises plain exceptions and the compiler's
         cause = f"{error} (on import: {complaint})" if complaint else str(error)
-        raise gym.error.DependencyNotInstalled(f"the d4rl package cannot build it: {' '.join(cause.split())}") from error
+        raise gym.error.DependencyNotInstalled(
+            f"the d4rl package cannot build it: {' '.join(cause.split())}"
+        ) from error

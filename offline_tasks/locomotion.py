@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.mujoco import ant_v5, half_cheetah_v5, hopper_v5, walker2d_v5
 
-from offline_tasks.physics import LegacyModel, Step
+from offline_tasks.physics import FreeBody, LegacyModel, Step
 
 
 class Robot(LegacyModel):
@@ -27,7 +27,7 @@ class Walker2d(Robot, walker2d_v5.Walker2dEnv):
     pass
 
 
-class Ant(Robot, ant_v5.AntEnv):
+class Ant(Robot, FreeBody, ant_v5.AntEnv):
     """Its 84 contact forces were never computed, so they are zero and cost nothing."""
 
     def __init__(self, *args: Any, **options: Any) -> None:

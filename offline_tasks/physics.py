@@ -8,6 +8,7 @@ from gymnasium.envs.mujoco import MujocoEnv
 
 Step = tuple[np.ndarray, Any, bool, bool, dict[str, Any]]
 RENDER_MODES = ["human", "rgb_array", "depth_array", "rgbd_tuple"]
+RK4 = np.array([[3, 0, 0, 0], [0, 3, 0, 0], [0, 0, 6, 0], [1, 2, 2, 1]]) / 6  # each stage's mix of the slopes so far
 
 
 class LegacyModel(MujocoEnv):
@@ -38,6 +39,23 @@ class LegacyModel(MujocoEnv):
     def set_state(self, qpos: np.ndarray, qvel: np.ndarray) -> None:
         super().set_state(qpos, qvel)
         mujoco.mj_normalizeQuat(self.model, self.data.qpos)  # as `mj_forward` did
+
+
+class FreeBody(LegacyModel):
+    """Steps by plain Runge-Kutta. MuJoCo 4's own turns a free body differently, and has no option to undo that."""
+
+    def _step_mujoco_simulation(self, ctrl: np.ndarray, n_frames: int) -> None:
+        model, data = self.model, self.data
+        data.ctrl = ctrl
+        for _ in range(n_frames):
+            qpos, qvel, slopes = data.qpos.copy(), data.qvel.copy(), np.zeros((4, 2, model.nv))
+            for stage, weights in enumerate(RK4):
+                mujoco.mj_forward(model, data)
+                slopes[stage] = data.qvel, data.qacc
+                velocity, acceleration = weights @ slopes.swapaxes(0, 1)
+                data.qpos, data.qvel = qpos, qvel + model.opt.timestep * acceleration
+                mujoco.mj_integratePos(model, data.qpos, velocity, model.opt.timestep)
+            data.qacc_warmstart, data.time = data.qacc, data.time + model.opt.timestep
 
 
 def restore_contacts(model: mujoco.MjModel) -> None:

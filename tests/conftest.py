@@ -2,6 +2,7 @@ import ctypes.util
 import http.server
 import importlib
 import os
+import sys
 import threading
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def samples():
 
 
 @pytest.fixture
-def d4rl():
+def d4rl(monkeypatch):
+    monkeypatch.setitem(sys.modules, "d4rl.pointmaze_bullet", None)  # which stops the import without mujoco_py
     return importlib.import_module("d4rl")
 
 

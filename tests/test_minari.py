@@ -22,7 +22,7 @@ class Observing(gym.Env):
         vector = gym.spaces.Box(-1, 1, (2,))
         nested = gym.spaces.Dict({"z": vector, "a": gym.spaces.Dict({"y": gym.spaces.Box(3, 4, (3,)), "b": vector})})
         self.observation_space = nested if kind == "dict" else gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)
-        self.action_space = vector
+        self.action_space = gym.spaces.Box(-1, 1, (2,))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -37,14 +37,22 @@ for kind in ("dict", "image"):
     gym.register(f"Observing_{kind}-v0", "test_minari:Observing", max_episode_steps=6, kwargs={"kind": kind})
 
 
+def stack(rows):
+    return {key: stack([row[key] for row in rows]) for key in rows[0]} if isinstance(rows[0], dict) else np.array(rows)
+
+
 def record(env_id, **options):
     """Two episodes as the local dataset mine/test-v0."""
-    env = minari.DataCollector(gym.make(env_id))
+    env, episodes = gym.make(env_id), []
     for seed in range(2):
-        env.reset(seed=seed)
-        while not any(env.step(env.action_space.sample())[2:4]):
-            pass
-    env.create_dataset("mine/test-v0", **options)
+        first, actions, steps = env.reset(seed=seed)[0], [], []
+        while not (steps and any(steps[-1][2:])):
+            actions.append(env.action_space.sample())
+            steps.append(env.step(actions[-1])[:4])
+        obs, rewards, ends, limits = map(list, zip(*steps, strict=True))
+        columns = {"actions": actions, "rewards": rewards, "terminations": ends, "truncations": limits}
+        episodes.append(minari.data_collector.EpisodeBuffer(observations=stack([first, *obs]), **columns))
+    minari.create_dataset_from_buffers("mine/test-v0", episodes, env, jpeg_encoding=False, **options)
 
 
 def test_dictionaries_are_flattened_alike_in_the_data_and_the_environment():

@@ -41,7 +41,10 @@ def test_each_script_is_scored_by_its_papers_protocol_and_never_by_its_best():
     assert (first["mean"], first["published_mean"], first["marks"]) == ("6.5", "59.3", "")
     assert (second["mean"], second["published_mean"], second["protocol"]) == ("11.0", "66.3", "last evaluation")
     assert float(first["std"]) == pytest.approx(2.5**0.5)
-    assert "| hopper-medium-v2 | 11.0 ± 1.6 (n=5) | 66.3 | 6.5 ± 1.6 (n=5) | 59.3 ± 4.2 |" in Path("out/table.md").read_text()
+    assert (
+        "| hopper-medium-v2 | 11.0 ± 1.6 (n=5) | 66.3 | 6.5 ± 1.6 (n=5) | 59.3 ± 4.2 |"
+        in Path("out/table.md").read_text()
+    )
     assert Path("out/curves.png").read_bytes().startswith(b"\x89PNG")
     assert Path("out/curves.pdf").read_bytes().startswith(b"%PDF")
 
@@ -51,7 +54,11 @@ def test_a_short_run_is_scored_by_its_last_evaluation_beside_its_exact_id():
     fake_run([1, 4], env="hopper-random-v2")
     fake_run([1, 1000], env="Pendulum-v1")
     rows = table()
-    assert [(row["mean"], row["published_mean"]) for row in rows.values()] == [("1000.0", ""), ("3.0", "99.5"), ("4.0", "")]
+    assert [(row["mean"], row["published_mean"]) for row in rows.values()] == [
+        ("1000.0", ""),
+        ("3.0", "99.5"),
+        ("4.0", ""),
+    ]
     assert "| Total | 7.0 | n/a |" in Path("out/table.md").read_text()
     assert "raw return" in rows["Pendulum-v1", "td3_bc"]["marks"]
 

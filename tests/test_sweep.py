@@ -104,7 +104,11 @@ def test_failures_are_listed_and_stop_nothing_and_a_dataset_is_downloaded_once(s
     url, asked = serve(lambda handler: answer(DEMO.read_bytes(), 404 if "expert" in handler.path else 200)(handler))
     monkeypatch.setenv("D4RL_MIRROR", url)
     monkeypatch.setenv("WANDB_MODE", "offline")
-    envs = ["hopper-expert-v2", "walker2d-medium-v2", "hopper-medium-v2"]  # no file, a file that does not fit, a good one
+    envs = [
+        "hopper-expert-v2",
+        "walker2d-medium-v2",
+        "hopper-medium-v2",
+    ]  # no file, a file that does not fit, a good one
     with pytest.raises(SystemExit, match="4 of 6 runs failed"):
         sweep.main(["--out", "out", "--envs", *envs, "--seeds", "0", "--", *SMALL, "--max-timesteps=5"])
     assert asked.count("/hopper_medium-v2.hdf5") == asked.count("/walker2d_medium-v2.hdf5") == 1

@@ -20,12 +20,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(settotalmass|Box observation 
 RECORDED = sorted(path.stem for path in (DATA / "steps").glob("*.npz"))
 BULLET = [f"bullet-{robot}-medium-v0" for robot in ("hopper", "halfcheetah", "walker2d", "ant")]
 LIMITS = {  # on the median, the 99th percentile and the maximum: three times docs/tasks.md's figures, and 1e-5 at least
-    **dict.fromkeys(["hopper", "halfcheetah", "walker2d"], (1e-5, 1e-5, 1e-5)),
+    **dict.fromkeys(["hopper", "halfcheetah", "walker2d", "ant"], (1e-5, 1e-5, 1e-5)),
     **dict.fromkeys(["door", "hammer", "relocate"], (1e-5, 0.18, 0.6)),
     "maze2d": (1e-5, 1e-5, 2.4e-5),
     "pen": (1e-5, 1e-5, 6e-5),
-    "ant": (6e-5, 9e-3, 1.2),
-    "antmaze": (3e-4, 0.6, 2.4),
+    "antmaze": (1e-5, 1e-5, 0.063),
     "kitchen": (3e-4, 0.27, 0.6),
 }
 
@@ -120,6 +119,7 @@ def test_the_waypoint_controllers_do_as_well_as_in_d4rl():
     assert td3_bc.evaluate(controllers.ball("umaze"), balls, 0)["return_mean"] == pytest.approx(240, abs=30)
 
 
+@pytest.mark.usefixtures("d4rl")
 @pytest.mark.parametrize("task", BULLET)
 def test_a_bullet_task_equals_the_real_d4rl_packages(task):
     ours, theirs = td3_bc.make_env(task), td3_bc.make_env(f"legacy/{task}")
@@ -139,15 +139,20 @@ def test_a_bullet_state_can_be_set(task):
     other.reset(seed=1)
     action = np.full(env.action_space.shape, 0.2, np.float32)
     env.step(action)
-    other.unwrapped.set_state(*env.unwrapped.get_state())
-    np.testing.assert_allclose(np.hstack(other.step(action)[:2]), np.hstack(env.step(action)[:2]), atol=1e-3)
+    state = env.unwrapped.get_state()
+    other.unwrapped.set_state(*state)
+    obs, reward, *_ = other.step(action)
+    np.testing.assert_allclose(obs, env.step(action)[0], atol=1e-3)
+    env.unwrapped.set_state(*state)  # PyBullet's own step leaves the links' positions a substep behind the joints
+    assert reward == pytest.approx(env.step(action)[1], abs=1e-3)
 
 
+@pytest.mark.usefixtures("d4rl")
 def test_a_legacy_id_trains_or_says_why_not(script):
     data = write("data.npz", random_columns(obs_dim=15))
     first = train(script, "--env", "legacy/bullet-hopper-medium-v0", "--dataset", data)
     assert first["evals"][-1]["normalized_score"] is not None
-    assert "mujoco_py" in refusal(script, *TINY, "--env", "legacy/hopper-medium-v2")
+    assert "the d4rl package cannot build it" in refusal(script, *TINY, "--env", "legacy/hopper-medium-v2")
 
 
 def test_an_id_alone_gives_the_papers_settings():
