@@ -55,10 +55,9 @@ def test_the_authors_trace_replays_compiled(script, monkeypatch):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_the_authors_trace_replays_in_bf16(script, monkeypatch, compiled):
-    """bf16 keeps 8 bits. The bound on weights is the 20 x 3e-4 that Adam can travel, as a rounded sign can turn it."""
+    """bf16 keeps 8 bits. The bound on weights is ten Adam steps of 3e-4, as rounding can turn a gradient's sign."""
     options = {"make_update": compiled_after_two_steps(script)} if compiled else {}
     weight_error, loss_error = replay(script, monkeypatch, torch.float32, precision="bf16", **options)
-    print(weight_error, loss_error)
     assert 1e-6 < weight_error < 3e-3
     assert loss_error < 0.05
 
