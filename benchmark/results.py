@@ -26,7 +26,13 @@ NAMES = {"td3_bc": "TD3+BC", "iql": "IQL", "bc": "Cloning"}
 
 def export(sweep: Path) -> None:
     rows = [
-        ["bc" if run.config.get("alpha") == 0 else run.config["script"], run.task, run.config["seed"], step, round(y, 2)]
+        [
+            "bc" if run.config.get("alpha") == 0 else run.config["script"],
+            run.task,
+            run.config["seed"],
+            step,
+            round(y, 2),
+        ]
         for run in read_runs(sweep)
         if run.finished
         for step, y in run.curve.items()
