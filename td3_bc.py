@@ -54,7 +54,7 @@ Env = Any  # a Gymnasium environment whose spaces are flat boxes
 Count = Annotated[int, 1, math.inf]  # the two numbers are the lowest and highest values that a flag accepts
 Fraction = Annotated[float, 0, 1]
 NonNegative = Annotated[float, 0, math.inf]
-OnOff = tyro.conf.FlagConversionOff[bool]
+OnOff = tyro.conf.FlagConversionOff[bool]  # takes True or False, so it can override either default
 
 
 @dataclass
@@ -193,10 +193,13 @@ def require(condition: object, complaint: str) -> None:
 
 
 # ---- Optimisation
-def minimize(loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
-    """One step down `loss`. Only the gradients of this optimiser's parameters are computed."""
+def minimize(loss: Tensor, optimizer: torch.optim.Optimizer, max_norm: float | None = None) -> None:
+    """Backward pass and step, for this optimiser's parameters alone. `max_norm` clips their gradient."""
     params = [param for group in optimizer.param_groups for param in group["params"] if param.requires_grad]
     grads = dict(zip(params, torch.autograd.grad(loss, params, allow_unused=True), strict=True))
+    if max_norm is not None:
+        norm = torch.stack([grad.norm() for grad in grads.values() if grad is not None]).norm()
+        grads = tree_map_only(Tensor, (max_norm / (norm + 1e-6)).clamp(max=1).mul, grads)
     if torch.compiler.is_compiling() and type(optimizer) is torch.optim.Adam and len(optimizer.state) == len(params):
         moments = "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "step"
         settings = "lr", "eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "maximize"
@@ -218,14 +221,15 @@ def polyak(target: nn.Module, source: nn.Module, tau: float) -> None:
 
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:  # written so that the compiler fuses the bias, and a narrow product too
-        if not torch.compiler.is_compiling():
+        if not torch.compiler.is_compiling() or self.bias is None:
             return super().forward(x)
         return ((x[..., None, :] * self.weight).sum(-1) if self.out_features <= 8 else x @ self.weight.T) + self.bias
 
 
 class BFloat16Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:  # only the product is in bfloat16, and only while training
-        return x.bfloat16() @ self.weight.bfloat16().T + self.bias if self.training else super().forward(x)
+        bias = x.new_zeros(1) if self.bias is None else self.bias
+        return x.bfloat16() @ self.weight.bfloat16().T + bias if self.training else super().forward(x)
 
 
 def compile_update(agent: Agent, data: Tensors, device: str) -> Callable[..., Tensors]:
@@ -235,7 +239,7 @@ def compile_update(agent: Agent, data: Tensors, device: str) -> Callable[..., Te
     backend = "triton.cudagraphs" if "cuda" in device else "cpp_wrapper"
     options: Any = {backend: True, "fallback_random": True, "pattern_matcher": False}  # eager's draws; Linear's forms
     graph = torch.compile(lambda *inputs: tree_map_only(Tensor, Tensor.detach, agent.update(*inputs)), options=options)
-    return lambda *inputs: {key: value.clone() for key, value in graph(*inputs).items()}  # a replay overwrites them
+    return lambda *inputs: tree_map_only(Tensor, Tensor.clone, graph(*inputs))  # a replay overwrites them
 
 
 # ---- Task
@@ -265,7 +269,7 @@ class D4RLPhysics(gym.Wrapper):
         mujoco.mj_setConst(model, env.unwrapped.data)
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(action)
+        obs, reward, terminated, truncated, info = self.env.step(np.clip(action, -1, 1))
         return obs, float(reward) + terminated, terminated, truncated, info  # the last step earned the alive bonus too
 
 
@@ -382,10 +386,9 @@ def load_tensors(path: Path, env: Env, args: Args) -> tuple[Tensors, Tensors]:
 # ---- Evaluation
 def make_policy(checkpoint: Checkpoint) -> Policy:
     """A copy of the checkpoint's actor on the CPU, from raw observations to actions in the environment's range."""
-    with torch.random.fork_rng(devices=[]):  # initialising the copy must not move the run's random state
+    with torch.random.fork_rng(devices=[]):  # making the copy must not move the run's random state
         agent = Agent(checkpoint["shapes"], Args(**checkpoint["args"])).cpu().eval()
-    with blame("the checkpoint does not fit this script's networks"):
-        agent.load_state_dict(checkpoint["agent"])
+        restore(agent, "cpu", checkpoint)
     scaling = {key: value.numpy() for key, value in checkpoint["scaling"].items()}
 
     @torch.inference_mode()
@@ -434,17 +437,8 @@ def describe(result: dict[str, Any]) -> str:
 FORMAT = 1  # of checkpoints
 SCRIPT = Path(__file__).stem
 HAS_BF16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))  # on x86 and on Arm
-MAY_CHANGE_ON_RESUME = [
-    "dataset",
-    "run_dir",
-    "resume",
-    "log_freq",
-    "wandb_project",
-    "wandb_entity",
-    "device",
-    "compile",
-    "precision",
-]
+MAY_CHANGE_ON_RESUME = {"dataset", "run_dir", "resume", "device", "compile", "precision"}
+MAY_CHANGE_ON_RESUME |= {"log_freq", "wandb_project", "wandb_entity"}
 
 
 @contextmanager
@@ -479,6 +473,7 @@ def load_checkpoint(path: str | Path, device: str = "cpu") -> Checkpoint:
 def snapshot(agent: Agent, device: str) -> Checkpoint:
     optimizers = {name: value.state_dict() for name, value in vars(agent).items() if hasattr(value, "state_dict")}
     rng = {"cpu": torch.get_rng_state(), "cuda": torch.cuda.get_rng_state(device) if "cuda" in device else None}
+    optimizers = tree_map_only(np.generic, np.generic.item, optimizers)  # a NumPy scalar would need unpickling
     return {"agent": agent.state_dict(), "optimizers": optimizers, "rng": rng}
 
 
@@ -536,6 +531,14 @@ def train(args: Args) -> None:
         torch.compile(torch.neg, disable=not args.compile)(probe)
     if args.precision == "bf16" and not (torch.cuda.is_bf16_supported(False) if probe.is_cuda else HAS_BF16):
         warnings.warn(f"this {args.device} has no bf16 instructions, so --precision bf16 slows it down", stacklevel=1)
+
+    fresh: Checkpoint = {"format": FORMAT, "script": SCRIPT, "args": asdict(args)}
+    previous = load_checkpoint(folder / "last.pt", args.device) if (folder / "last.pt").exists() else fresh
+    old, evals = asdict(Args(**previous["args"])), previous.get("evals", [])
+    changed = [f"--{key} {old[key]}" for key in old if old[key] != vars(args)[key] and key not in MAY_CHANGE_ON_RESUME]
+    require(previous["script"] == SCRIPT, f"cannot resume {folder}: it is a run of {previous['script']}.py")
+    require(not changed, f"cannot resume {folder}: it has {', '.join(changed)}")
+
     with blame(f"--env {args.env}"):
         envs = [make_env(args.env) for _ in range(args.eval_episodes)]
         path = args.dataset or envs[0].metadata.get("dataset_path")
@@ -543,13 +546,7 @@ def train(args: Args) -> None:
         path = Path(path or download(envs[0].metadata["dataset_url"])).expanduser()
     with blame(path), path.open("rb") as stream:
         sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
-
-    fresh: Checkpoint = {"format": FORMAT, "script": SCRIPT, "args": asdict(args), "dataset_sha256": sha256}
-    previous = load_checkpoint(folder / "last.pt", args.device) if (folder / "last.pt").exists() else fresh
-    old, evals = asdict(Args(**previous["args"])), previous.get("evals", [])
-    changed = [f"--{key} {old[key]}" for key in old if old[key] != vars(args)[key] and key not in MAY_CHANGE_ON_RESUME]
-    require(not changed, f"cannot resume {folder}: it has {', '.join(changed)}")
-    require(sha256 == previous["dataset_sha256"], f"cannot resume {folder}: the dataset's contents have changed")
+    require(previous.get("dataset_sha256", sha256) == sha256, f"cannot resume {folder}: the dataset's contents differ")
     if evals and evals[-1]["step"] == args.max_timesteps:
         return print(f"{folder} is finished: {describe(evals[-1])}")
 
@@ -575,8 +572,8 @@ def train(args: Args) -> None:
     run = start_wandb(args, folder, config=config, id=previous.get("wandb_id"), resume="allow")
     for row in evals:  # a killed run may not have sent them
         log(run, "eval", row)
-    checkpoint = fresh | {"shapes": shapes, "scaling": scaling, "wandb_id": run.id, "evals": evals}
-    fit(agent, data, envs, run, folder, checkpoint)
+    record = {"dataset_sha256": sha256, "shapes": shapes, "scaling": scaling, "wandb_id": run.id, "evals": evals}
+    fit(agent, data, envs, run, folder, fresh | record)
     for label, row in (("Last", evals[-1]), ("Best", max(evals, key=lambda row: row["return_mean"]))):
         print(f"{label}     {describe(row)}, at step {row['step']:,}")
 
@@ -594,7 +591,7 @@ def fit(agent: Agent, data: Tensors, envs: list[Env], run: wandb.Run, folder: Pa
         if step > 0:
             metrics |= update(data, *agent.schedule(step))
         if step > 0 and (evaluating or step % args.log_freq == 0):
-            losses = {key: value.float().mean().item() for key, value in metrics.items()}
+            losses = {key: torch.as_tensor(value).float().mean().item() for key, value in metrics.items()}
             finite = all(param.isfinite().all() for param in agent.parameters())
             require(finite, f"training diverged by step {step:,}: {losses}. {folder} keeps the last good checkpoint")
             log(run, "losses", {"step": step} | losses)

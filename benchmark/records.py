@@ -44,10 +44,10 @@ class Run:
 
     @property
     def parent(self) -> str | None:
-        """Our script that this is, or is forked from, judging by its flags."""
-        own = {name: paper_settings(name, "hopper-medium-v2").keys() - INCIDENTAL for name in OURS}
-        fitting = (name for name in OURS if own[name] <= self.config.keys())
-        return self.config["script"] if self.config["script"] in OURS else next(fitting, None)
+        """Our script that this is, or is forked from, judging by the flags that only one of ours has."""
+        flags = {name: set(paper_settings(name, "hopper-medium-v2")) for name in OURS}
+        kept = {name: len((flags[name] - set.intersection(*flags.values())) & self.config.keys()) for name in OURS}
+        return max(kept, key=kept.__getitem__) if any(kept.values()) else None
 
     @property
     def changes(self) -> dict[str, Any]:
@@ -102,12 +102,12 @@ def read_runs(folder: Path) -> list[Run]:
 
 def group(runs: list[Run]) -> dict[tuple[str, str], list[Run]]:
     """By dataset and method. A method's name has the settings that set it apart from other runs of its script."""
-    changes, files, groups = defaultdict(list), defaultdict(set), defaultdict(list)
+    configs, files, groups = defaultdict(list), defaultdict(set), defaultdict(list)
     for run in runs:
-        changes[run.config["script"]].append(run.changes)
+        configs[run.config["script"]].append(run.config)
         files[run.dataset].add(run.config["dataset_sha256"])
     for run in runs:
-        others = changes[script := run.config["script"]]
+        others = configs[script := run.config["script"]]
         apart = {
             key: value for key, value in run.changes.items() if any(other.get(key, ...) != value for other in others)
         }

@@ -66,7 +66,7 @@ def make_run(
     changes = {key: value for key, value in asdict(settings).items() if value != paper[key]}
     taken = sorted(changes.keys() & {"env", "seed", "dataset", "run_dir", "evaluate"})
     require(not taken, f"{', '.join(taken)} cannot follow --: use the sweep's --envs, --seeds, --datasets and --out")
-    deciding = sorted(item for item in changes.items() if item[0] not in {*script.MAY_CHANGE_ON_RESUME} - {"precision"})
+    deciding = sorted(item for item in changes.items() if item[0] not in script.MAY_CHANGE_ON_RESUME - {"precision"})
     digest = hashlib.sha256(repr(deciding).encode()).hexdigest()[:6] if deciding else ""
     names = slug(path.stem, digest), slug(env, dataset.name if dataset else "")
     folder = out.joinpath(*names, f"seed-{seed}")

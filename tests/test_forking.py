@@ -1,10 +1,13 @@
 """The recipes of docs/forking.md work as written."""
 
+import copy
+
+import numpy as np
 import pytest
 import torch
 
 import td3_bc
-from helpers import assert_same_run, make_agent, random_tensors, same_weights, stopping_at, train
+from helpers import TINY, assert_same_run, make_agent, random_tensors, refusal, same_weights, stopping_at, train
 from recipes import RECIPES, fork
 
 
@@ -48,3 +51,55 @@ def test_ten_critics_fit_iql_too():
 def test_a_new_diagnostic_is_returned():
     agent = make_agent(fork(RECIPES["A new diagnostic"]), data := random_tensors())
     assert agent.update(data, False)["q_spread"] > 0
+
+
+def test_a_fork_does_not_resume_another_scripts_run():
+    train(td3_bc)
+    assert "a run of td3_bc.py" in refusal(fork(RECIPES["A new diagnostic"]), *TINY, "--run-dir=run", "--resume")
+
+
+class Gain:
+    value = 1.0
+
+    def state_dict(self):
+        return {"value": self.value}
+
+    def load_state_dict(self, state):
+        self.value = state["value"]
+
+
+def test_plain_state_reaches_the_policy_and_plain_numbers_are_logged(script, monkeypatch):
+    class Agent(script.Agent):
+        def __init__(self, *inputs):
+            super().__init__(*inputs)
+            self.gain = Gain()
+            self.actor.register_forward_hook(lambda _, __, action: self.gain.value * action)
+
+        def update(self, *inputs):
+            self.gain.value = np.float64(0)
+            return super().update(*inputs) | {"gain": 0.0}
+
+    monkeypatch.setattr(script, "Agent", Agent)
+    train(script)
+    assert script.load_policy("run/last.pt")(np.ones(11)).tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("max_norm", [0.01, 100.0])
+def test_minimize_clips_as_torch_does(max_norm):
+    ours = torch.nn.Linear(3, 2)
+    theirs, x = copy.deepcopy(ours), torch.ones(3)
+    td3_bc.minimize(
+        ours(x).sum(), torch.optim.SGD([*ours.parameters(), torch.ones(1, requires_grad=True)], 1), max_norm
+    )
+    theirs(x).sum().backward()
+    torch.nn.utils.clip_grad_norm_(theirs.parameters(), max_norm)
+    torch.optim.SGD(theirs.parameters(), 1).step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("layer", [td3_bc.Linear, td3_bc.BFloat16Linear])
+def test_a_layer_may_have_no_bias(layer):
+    layer = layer(2, 1, bias=False)
+    torch.nn.init.ones_(layer.weight)
+    for forward in (layer, torch.compile(layer, backend="eager", fullgraph=True)):
+        torch.testing.assert_close(forward(torch.tensor([1.0, 2.0])), torch.tensor([3.0]))

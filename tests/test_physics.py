@@ -61,3 +61,12 @@ def test_urls_and_reference_scores_are_the_d4rl_packages(script, d4rl):
         assert env.spec.max_episode_steps == 1000
     assert "reference_scores" not in script.make_env("Hopper-v5").metadata
     assert not list(Path().iterdir()), "MuJoCo left a log file"
+
+
+def test_an_action_out_of_range_is_clipped_before_it_is_paid_for(script):
+    def reward(action):
+        env = script.make_env("hopper-medium-v2")
+        env.reset(seed=0)
+        return env.step(np.full(3, action))[1]
+
+    assert reward(3.0) == reward(1.0)

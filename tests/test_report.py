@@ -98,6 +98,19 @@ def test_only_finished_runs_with_the_same_settings_and_file_are_averaged():
     }
 
 
+@pytest.mark.parametrize(("script", "flag", "score"), [(td3_bc, "alpha", "4.5"), (iql, "beta", "9.0")])
+def test_a_fork_that_renames_a_flag_keeps_its_parents_protocol(script, flag, score):
+    config = fake_run([0] * 191 + [*range(10)], script) / "config.json"
+    config.write_text(config.read_text().replace(f'"{flag}"', '"renamed"').replace(f'"{script.__name__}"', '"mine"'))
+    assert table()["hopper-medium-v2", "mine"]["mean"] == score
+
+
+def test_a_flag_that_is_one_familys_default_does_not_split_a_sweep():
+    for env in ("hopper-medium-v2", "antmaze-umaze-v0"):
+        fake_run([0, 1], iql, env, beta=10.0)
+    assert {method for _, method in table()} == {"iql"}
+
+
 def test_a_run_that_never_started_is_listed_and_a_broken_one_is_named():
     broken = fake_run([0, 1])
     Path("out/x/seed-3").mkdir(parents=True)

@@ -89,6 +89,7 @@ def test_a_resume_with_other_settings_is_refused_by_name(script):
         assert name in refusal(script, *RESUME, f"--{name}", value)
     assert "dataset's contents" in refusal(script, *RESUME, "--dataset", write("other.npz", random_columns()))
     assert "--run-dir" in refusal(script, *TINY, "--resume")
+    assert "--max_timesteps 20" in refusal(script, "--run-dir=run", "--resume"), "before any download"
 
 
 def test_a_broken_checkpoint_gets_one_line(script):

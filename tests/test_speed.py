@@ -113,8 +113,9 @@ def test_the_default_products_are_float32(script):
         assert (x @ y - x.double() @ y.double()).abs().max() < 1e-3  # bf16 errs by 0.05 or more
 
 
-def test_a_recipe_trains_compiled():
-    mine = fork(RECIPES["Prioritised sampling"])
+def test_a_recipe_with_a_clipped_gradient_trains_compiled():
+    line = "        minimize(critic_loss, self.critic_optimizer{})\n"
+    mine = fork([*RECIPES["Prioritised sampling"], "-" + line.format("") + "+" + line.format(", max_norm=0.1")])
     compiled = train(mine, "--compile", "--policy-freq", 1)
     assert not counters["graph_break"]
     assert_close_weights(compiled, train(mine, "--policy-freq", 1, folder="eager"))
