@@ -280,7 +280,7 @@ def make_env(env_id: str, render_mode: str | None = None) -> Env:
     if match := re.fullmatch(LOCOMOTION_ID, env_id):
         gym_id, xml_file, scores = ROBOTS[match[1]]
         url = f"http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2/{env_id.replace('-', '_')[:-3]}-v2.hdf5"
-        env: Env = D4RLPhysics(gym.make(gym_id, xml_file=xml_file, render_mode=render_mode))
+        env: Env = D4RLPhysics(gym.make(gym_id, xml_file=xml_file, render_mode=render_mode, camera_name="track"))
         env.metadata = env.metadata | {"reference_scores": scores, "dataset_url": url}
     elif env_id in gym.registry or ":" in env_id:
         env = gym.make(env_id, render_mode=render_mode)

@@ -47,4 +47,5 @@ def make(task: str, **options: Any) -> gym.Env:
         "ant": (Ant, {"contact_cost_weight": 0.0}),
     }
     robot, settings = robots[task.split("-")[0]]
-    return robot(**settings | options)
+    camera = {} if options.keys() & {"camera_id", "default_camera_config"} else {"camera_name": "track"}
+    return robot(**settings | camera | options)

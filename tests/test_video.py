@@ -34,6 +34,23 @@ def test_a_video_is_written_beside_the_checkpoint_and_logged(headless):
     assert logged.read_bytes() == video.read_bytes()
 
 
+FAR_AWAY = """
+import numpy as np, td3_bc
+for task in ["hopper-medium-v2", "walker2d-medium-v0", "ant-medium-v2"]:
+    with td3_bc.make_env(task, "rgb_array") as env:
+        env.reset(seed=0)
+        data = env.unwrapped.data
+        env.unwrapped.set_state(np.r_[15, data.qpos[1:]], data.qvel)
+        red, green, _ = env.render().astype(int).T
+        assert (red - green > 20).sum() > 500, task  # only the robot is reddish
+"""
+
+
+@pytest.mark.usefixtures("osmesa")
+def test_the_camera_follows_the_robot(headless):
+    python("-c", FAR_AWAY, env=headless | {"MUJOCO_GL": "osmesa"}, cwd=Path(td3_bc.__file__).parent)
+
+
 def test_without_a_renderer_the_error_says_what_to_install(headless):
     train(td3_bc)
     Path("mine.py").write_text("import sys, td3_bc\nsys.modules['mujoco.osmesa'] = None\ntd3_bc.main()")
