@@ -51,6 +51,11 @@ def test_the_camera_follows_the_robot(headless):
     python("-c", FAR_AWAY, env=headless | {"MUJOCO_GL": "osmesa"}, cwd=Path(td3_bc.__file__).parent)
 
 
+@pytest.mark.usefixtures("osmesa")
+def test_training_works_with_a_renderer_chosen_in_the_shell(script):
+    assert "Last" in python(script.__file__, *TINY, env=os.environ | {"MUJOCO_GL": "osmesa"})
+
+
 def test_without_a_renderer_the_error_says_what_to_install(headless):
     train(td3_bc)
     Path("mine.py").write_text("import sys, td3_bc\nsys.modules['mujoco.osmesa'] = None\ntd3_bc.main()")
