@@ -47,5 +47,5 @@ def make(task: str, **options: Any) -> gym.Env:
         "ant": (Ant, {"contact_cost_weight": 0.0}),
     }
     robot, settings = robots[task.split("-")[0]]
-    camera = {} if options.keys() & {"camera_id", "default_camera_config"} else {"camera_name": "track"}
+    camera: Any = {} if options.keys() & {"camera_id", "default_camera_config"} else {"camera_name": "track"}
     return robot(**settings | camera | options)
