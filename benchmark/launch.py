@@ -37,7 +37,8 @@ def run_locally(jobs: list[Job], workers: int) -> list[Job]:
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count())))).split(",")
     share = {"TORCHINDUCTOR_COMPILE_THREADS": str(max(1, CORES // workers))}  # training itself takes one thread
     waiting, failed, running = jobs[::-1], [], dict[int, tuple[Job, subprocess.Popen[bytes]]]()
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A shell's background job ignores SIGINT, and its runs would inherit that
+    handlers = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         with tqdm(total=len(jobs), unit="run", disable=None) as bar:
             while waiting or running:
@@ -54,7 +55,8 @@ def run_locally(jobs: list[Job], workers: int) -> list[Job]:
                 time.sleep(0.1)
     finally:
         stop([process for _, process in running.values()])
-        signal.signal(signal.SIGTERM, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
     return failed
 
 

@@ -82,7 +82,8 @@ def test_an_interrupted_sweep_ends_as_one_left_alone():
     shutil.copy(ROOT / "iql.py", FORK)
     flags = ["--scripts", FORK, *ON_DEMO, "--seeds", "0", "1", "--", *SMALL, "--max-timesteps=600", "--eval-freq=100"]
     command = [sys.executable, sweep.__file__, "--out", "my runs", "--workers", "1", *flags]
-    with subprocess.Popen(command, start_new_session=True) as process:
+    as_a_background_job = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]
+    with subprocess.Popen([*as_a_background_job, *command], start_new_session=True) as process:
         wait_for(lambda: list(Path().glob("my runs/*/*/seed-1/last.pt")))
         process.send_signal(signal.SIGTERM)
     assert process.returncode == 1
