@@ -15,7 +15,9 @@ Kostrikov, Nair and Levine, "Offline Reinforcement Learning with Implicit Q-Lear
 # ///
 
 import copy
+import csv
 import hashlib
+import importlib
 import json
 import math
 import os
@@ -29,6 +31,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import IO, Annotated, Any, Literal
 
@@ -43,11 +46,11 @@ import torch
 import tyro
 import wandb
 from torch import Tensor, nn
-from torch.optim.adam import adam
-from torch.utils._pytree import tree_map_only
-from tqdm import tqdm
+from tqdm import tqdm, trange
 
 Tensors = dict[str, Tensor]
+Arrays = dict[str, np.ndarray]
+Row = dict[str, Any]  # such as the result of an evaluation
 Checkpoint = dict[str, Any]
 Policy = Callable[[np.ndarray], np.ndarray]
 Env = Any  # a Gymnasium environment whose spaces are flat boxes
@@ -104,33 +107,50 @@ def paper_settings(family: str) -> Args:
 
 
 def prepare(data: Tensors, args: Args) -> Tensors:
-    """The algorithm's view of the dataset: gets the columns in file order, may change, add or drop any."""
+    """The algorithm's view of the dataset. It may change, add or drop any column.
+
+    It gets observations, actions, rewards, next_observations, terminals and episode_ends, in file order and after
+    --normalize. A time limit ends an episode, but is no terminal.
+    """
     scale = 1.0
     if args.normalize_reward:
-        totals = data["rewards"].cpu().double().cumsum(0)[data["episode_ends"].cpu().bool()]
+        is_end = data["episode_ends"].cpu().bool()
+        totals = data["rewards"].cpu().double().cumsum(0)[is_end]
         returns = totals.diff(prepend=totals.new_zeros(1))
-        spread, advice = float(returns.max() - returns.min()), "pass --normalize-reward False"
-        require(len(returns) <= len(data["rewards"]) / 2, f"most rows end an episode, as in a shuffled file: {advice}")
+        spread = float(returns.max() - returns.min())
+        advice = "pass --normalize-reward False"
+        require(is_end.double().mean() <= 0.5, f"most rows end an episode, as in a shuffled file: {advice}")
         require(spread > 1e-6 * returns.abs().max(), f"the dataset has one episode, or all returns are equal: {advice}")
         scale = 1000 / spread
         print(f"Rewards  scaled by {scale:.5g}, from the returns of {len(returns):,} episodes")
     rewards = scale * data["rewards"] + args.reward_shift
-    return data | {"rewards": rewards, "actions": data["actions"].clamp(-1 + 1e-5, 1 - 1e-5)}
+    actions = data["actions"].clamp(-1 + 1e-5, 1 - 1e-5)  # as in the authors' code
+    return data | {"rewards": rewards, "actions": actions}
 
 
 def sample(data: Tensors, n: int) -> Tensors:
-    rows = torch.randint(len(data["actions"]), (n,), device=data["actions"].device)
+    actions = data["actions"]
+    rows = torch.randint(len(actions), (n,), device=actions.device)
     return {key: column.index_select(0, rows) for key, column in data.items()}
 
 
+ACTIVATIONS = {
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "tanh": nn.Tanh,
+}
+
+
 def mlp(inputs: int, outputs: int, args: Args, layer_norm: bool = False, dropout: float = 0.0) -> nn.Sequential:
-    activation = {"relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU, "tanh": nn.Tanh}[args.activation]
+    hidden_layer = BFloat16Linear if args.precision == "bf16" else nn.Linear
     net = nn.Sequential()
     for width in args.hidden_sizes:
-        net.append(BFloat16Linear(inputs, width) if args.precision == "bf16" else Linear(inputs, width))
+        net.append(hidden_layer(inputs, width))
         if layer_norm:
             net.append(nn.LayerNorm(width))
-        net.append(activation())
+        net.append(ACTIVATIONS[args.activation]())
         if dropout:
             net.append(nn.Dropout(dropout))
         inputs = width
@@ -144,48 +164,59 @@ def q_values(critics: Iterable[nn.Module], obs: Tensor, action: Tensor) -> Tenso
 
 
 class Agent(nn.Module):
-    """Every module, buffer and optimiser that is an attribute is checkpointed. Actions are in [-1, 1]."""
+    """All its weights, buffers and optimisers are checkpointed. Evaluation calls `actor`, for actions in [-1, 1]."""
 
     def __init__(self, shapes: dict[str, tuple[int, ...]], args: Args) -> None:
         super().__init__()
         self.args = args
-        obs_dim, action_dim = shapes["observations"][1], shapes["actions"][1]
+        obs_dim = shapes["observations"][1]
+        action_dim = shapes["actions"][1]
         self.actor = mlp(obs_dim, action_dim, args, dropout=args.dropout).append(nn.Tanh())  # the Gaussian's mean
         self.log_std = nn.Parameter(torch.zeros(action_dim))
         self.value = mlp(obs_dim, 1, args)
         self.critics = nn.ModuleList(mlp(obs_dim + action_dim, 1, args, args.layer_norm) for _ in range(2))
-        for layer in self.modules():
+        for layer in self.modules():  # of every network above
             if isinstance(layer, nn.Linear):
                 nn.init.orthogonal_(layer.weight, math.sqrt(2))
                 nn.init.zeros_(layer.bias)
         self.critics_target = copy.deepcopy(self.critics).requires_grad_(False)
         actor_lr = torch.tensor(args.actor_lr)  # a tensor, so that a compiled update sees it change
-        self.actor_optimizer = torch.optim.Adam([*self.actor.parameters(), self.log_std], actor_lr, fused=True)
+        actor_params = [*self.actor.parameters(), self.log_std]
+        self.actor_optimizer = torch.optim.Adam(actor_params, actor_lr, fused=True)
         self.value_optimizer = torch.optim.Adam(self.value.parameters(), args.value_lr, fused=True)
         self.critic_optimizer = torch.optim.Adam(self.critics.parameters(), args.critic_lr, fused=True)
 
     def schedule(self, step: int) -> tuple[bool, ...]:
-        """Runs before update `step`, which counts from 1, and returns the switches of `update`."""
+        """Runs before update `step`, which counts from 1. Sets any schedule, and returns `update`'s switches."""
         decay = (1 + math.cos(math.pi * (step - 1) / self.args.max_timesteps)) / 2
         self.actor_optimizer.param_groups[0]["lr"].fill_(self.args.actor_lr * decay)
         return ()
 
     def update(self, data: Tensors) -> Tensors:
-        """One update. What it returns is logged under `losses/`."""
-        args, batch = self.args, sample(data, self.args.batch_size)
-        obs, action, next_obs = batch["observations"], batch["actions"], batch["next_observations"]
+        """One training step. What it returns is logged under `losses/`.
+
+        `minimize` computes fresh gradients for one optimiser's parameters alone, and takes that optimiser's step.
+        """
+        args = self.args
+        batch = sample(data, args.batch_size)
+        obs = batch["observations"]
+        action = batch["actions"]
+        next_obs = batch["next_observations"]
 
         # V: expectile regression on the target critics
         q = q_values(self.critics_target, obs, action).amin(0)
         u = q - self.value(obs).squeeze(-1)
-        value_loss = ((args.expectile - (u < 0).type_as(u)).abs() * u.square()).mean()
+        asymmetry = (args.expectile - (u < 0).type_as(u)).abs()  # the expectile where V is too low, else 1 minus it
+        value_loss = (asymmetry * u.square()).mean()
         minimize(value_loss, self.value_optimizer)
         with torch.no_grad():
-            v, next_v = self.value(obs).squeeze(-1), self.value(next_obs).squeeze(-1)
+            v = self.value(obs).squeeze(-1)
+            next_v = self.value(next_obs).squeeze(-1)
 
         # Actor: advantage-weighted regression, with the new V
         weight = torch.exp(args.beta * (q - v)).clamp(max=100)
-        pi = torch.distributions.Normal(self.actor(obs), self.log_std.clamp(-5, 2).exp(), validate_args=False)
+        std = self.log_std.clamp(-5, 2).exp()
+        pi = torch.distributions.Normal(self.actor(obs), std, validate_args=False)
         actor_loss = -(weight * pi.log_prob(action).sum(-1)).mean()
         minimize(actor_loss, self.actor_optimizer)
 
@@ -196,23 +227,49 @@ class Agent(nn.Module):
         minimize(critic_loss, self.critic_optimizer)
         polyak(self.critics_target, self.critics, args.tau)
 
-        losses = {"value_loss": value_loss, "actor_loss": actor_loss, "critic_loss": critic_loss}
-        return losses | {"q_mean": qs.mean(), "v_mean": v.mean()}
+        return {
+            "value_loss": value_loss,
+            "actor_loss": actor_loss,
+            "critic_loss": critic_loss,
+            "q_mean": qs.mean(),
+            "v_mean": v.mean(),
+        }
 
 
-# ======== The algorithm ends here. Everything below this line is identical in every script. ========
+def fit(agent: Agent, data: Tensors, envs: list[Env], run: wandb.Run, folder: Path, checkpoint: Checkpoint) -> None:
+    """The training loop. A new run starts at step 0, which only scores the untrained agent."""
+    args = Args(**checkpoint["args"])
+    update = compile_update(agent, data, args.device) if args.compile else agent.update
+    progress = Progress(run, folder, checkpoint)
+    metrics: Tensors = {}
+    for step in progress.steps:
+        if step > 0:
+            switches = agent.schedule(step)
+            metrics |= update(data, *switches)
+
+        evaluating = step % args.eval_freq == 0 or step == args.max_timesteps
+        if evaluating or step % args.log_freq == 0:
+            progress.log_losses(step, metrics, agent)
+        if evaluating:
+            checkpoint |= snapshot(agent, args.device)
+            result = evaluate(make_policy(checkpoint), envs, args.seed)
+            progress.record(step, result)
 
 
+# ======== The algorithm ends here. Each section below is identical in every script that has it. ========
+
+
+# ---- Errors
 class InputError(ValueError):
     """A fault in what the user gave us. `main` prints it as one line; any other exception keeps its traceback."""
 
 
 @contextmanager
-def blame(subject: object) -> Iterator[None]:
-    """Report whatever fails inside as a fault of `subject`: a file, a flag or an id."""
+def blame(subject: object, faults: Any = (OSError, ValueError, RuntimeError)) -> Iterator[None]:
+    """Report `faults` raised inside as a fault of `subject`: a file, a flag or an id. Anything else is a bug."""
     try:
         yield
-    except Exception as error:
+    except faults as error:
         raise InputError(f"{subject}: {error}") from error
 
 
@@ -225,50 +282,62 @@ def require(condition: object, complaint: str) -> None:
 def minimize(loss: Tensor, optimizer: torch.optim.Optimizer, max_norm: float | None = None) -> None:
     """Backward pass and step, for this optimiser's parameters alone. `max_norm` clips their gradient."""
     params = [param for group in optimizer.param_groups for param in group["params"] if param.requires_grad]
-    grads = dict(zip(params, torch.autograd.grad(loss, params, allow_unused=True), strict=True))
+    optimizer.zero_grad()
+    loss.backward(inputs=params)
     if max_norm is not None:
-        norm = torch.stack([grad.norm() for grad in grads.values() if grad is not None]).norm()
-        grads = tree_map_only(Tensor, (max_norm / (norm + 1e-6)).clamp(max=1).mul, grads)
-    if torch.compiler.is_compiling() and type(optimizer) is torch.optim.Adam and len(optimizer.state) == len(params):
-        moments = "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "step"
-        settings = "lr", "eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "maximize"
-        for group in optimizer.param_groups:  # what `step` does, without breaking the graph
-            used, (beta1, beta2) = [param for param in group["params"] if grads.get(param) is not None], group["betas"]
-            state: Any = [[optimizer.state[param].get(key) for param in used] for key in moments]
-            options: Any = {key: group[key] for key in settings} | {"beta1": beta1, "beta2": beta2}
-            torch.no_grad()(adam)(used, [grads[param] for param in used], *state, **options | {"foreach": False})
-    else:
-        for param in params:
-            param.grad = grads[param]
-        optimizer.step()
+        nn.utils.clip_grad_norm_(params, max_norm)
+    optimizer.step()
 
 
 @torch.no_grad()
 def polyak(target: nn.Module, source: nn.Module, tau: float) -> None:
-    torch._foreach_lerp_([*target.parameters()], [*source.parameters()], tau)
+    for old, new in zip(target.parameters(), source.parameters(), strict=True):
+        old.lerp_(new, tau)
 
 
-class Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:  # written so that the compiler fuses the bias, and a narrow product too
-        if not torch.compiler.is_compiling() or self.bias is None:
-            return super().forward(x)
-        return ((x[..., None, :] * self.weight).sum(-1) if self.out_features <= 8 else x @ self.weight.T) + self.bias
+# ---- Precision and compiling
+HAS_BF16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))  # on x86 and on Arm
+Linear = nn.Linear  # the float32 counterpart of the layer below
 
 
 class BFloat16Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:  # only the product is in bfloat16, and only while training
-        bias = x.new_zeros(1) if self.bias is None else self.bias
-        return x.bfloat16() @ self.weight.bfloat16().T + bias if self.training else super().forward(x)
+    """Only the product is in bfloat16, and only while training."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(x)
+        product = x.bfloat16() @ self.weight.bfloat16().T
+        return product.float() if self.bias is None else product + self.bias
 
 
 def compile_update(agent: Agent, data: Tensors, device: str) -> Callable[..., Tensors]:
-    """`agent.update` as one graph for each value of its switches, which a GPU replays as a CUDA graph."""
-    torch._dynamo.config.trace_autograd_ops = True
-    tree_map_only(Tensor, torch._dynamo.mark_static_address, [data, snapshot(agent, device)["optimizers"]])
-    backend = "triton.cudagraphs" if "cuda" in device else "cpp_wrapper"
-    options: Any = {backend: True, "fallback_random": True, "pattern_matcher": False}  # eager's draws; Linear's forms
-    graph = torch.compile(lambda *inputs: tree_map_only(Tensor, Tensor.detach, agent.update(*inputs)), options=options)
-    return lambda *inputs: tree_map_only(Tensor, Tensor.clone, graph(*inputs))  # a replay overwrites them
+    """A faster `agent.update`, which draws the same random numbers."""
+    try:
+        import fast_update
+    except ModuleNotFoundError:
+        return torch.compile(agent.update, options={"fallback_random": True})
+    return fast_update.compile_update(agent, data, device)
+
+
+def check_device(args: Args) -> None:
+    with blame(f"--device {args.device}", Exception):
+        probe = torch.zeros(1, device=args.device)
+    with blame("--compile needs a C++ compiler, such as g++"):
+        torch.compile(torch.neg, disable=not args.compile)(probe)
+    has_bf16 = torch.cuda.is_bf16_supported(False) if probe.is_cuda else HAS_BF16
+    if args.precision == "bf16" and not has_bf16:
+        warnings.warn(f"this {args.device} has no bf16 instructions, so --precision bf16 slows it down")
+
+
+def set_up_torch(device: str) -> None:
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)  # more gain little on networks this small, and cost much when runs share the cores
+    torch.set_flush_denormal(True)  # Adam's moments for dead units decay to sizes that some CPUs are slow at
+    if device == "cpu" and HAS_BF16:
+        torch.set_float32_matmul_precision("medium")  # hands products to oneDNN, which is twice as fast on AMD's CPUs
+        thirds = torch.eye(256) / 3
+        if not thirds.equal(thirds @ torch.eye(256)):  # on others it would round them
+            torch.set_float32_matmul_precision("highest")
 
 
 # ---- Task
@@ -285,59 +354,85 @@ class D4RLPhysics(gym.Wrapper):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        model, spec = env.unwrapped.model, mujoco.MjSpec.from_file(env.unwrapped.fullpath)
-        for i, geom in enumerate(spec.geoms):  # a capsule weighed as much as a cylinder that is longer by its radius
+        model = env.unwrapped.model
+
+        # A capsule weighed as much as a cylinder that is longer by its radius
+        spec = mujoco.MjSpec.from_file(env.unwrapped.fullpath)
+        for i, geom in enumerate(spec.geoms):
             if geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE:
-                geom.type, geom.alt.type = mujoco.mjtGeom.mjGEOM_CYLINDER, mujoco.mjtOrientation.mjORIENTATION_QUAT
-                geom.fromto[0], geom.pos, geom.quat = np.nan, model.geom_pos[i], model.geom_quat[i]
+                geom.type = mujoco.mjtGeom.mjGEOM_CYLINDER
                 geom.size[1] = model.geom_size[i, 1] + geom.size[0] / 2
+                geom.fromto[0] = np.nan  # so that the next three lines place it
+                geom.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+                geom.pos = model.geom_pos[i]
+                geom.quat = model.geom_quat[i]
         legacy = spec.compile()
-        model.body_mass, model.body_inertia = legacy.body_mass, legacy.body_inertia
-        model.body_ipos, model.body_iquat = legacy.body_ipos, legacy.body_iquat
+        model.body_mass = legacy.body_mass
+        model.body_inertia = legacy.body_inertia
+        model.body_ipos = legacy.body_ipos
+        model.body_iquat = legacy.body_iquat
+
         model.geom("floor").margin = 0  # the larger of two contact margins counted, where now they add up
         mujoco.mj_setConst(model, env.unwrapped.data)
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: np.ndarray) -> tuple:
         obs, reward, terminated, truncated, info = self.env.step(np.clip(action, -1, 1))
-        return obs, float(reward) + terminated, terminated, truncated, info  # the last step earned the alive bonus too
+        reward = float(reward) + terminated  # the last step earned the alive bonus too
+        return obs, reward, terminated, truncated, info
 
 
 def make_env(env_id: str, render_mode: str | None = None) -> Env:
     """The environment that scores are measured in. Its metadata has any reference scores and official dataset."""
     mujoco.set_mju_user_warning(warnings.warn)  # instead of a log file in the working folder
     warnings.filterwarnings("ignore", message=".*settotalmass")
-    if match := re.fullmatch(LOCOMOTION_ID, env_id):
-        gym_id, xml_file, scores = ROBOTS[match[1]]
-        url = f"http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2/{env_id.replace('-', '_')[:-3]}-v2.hdf5"
-        env: Env = D4RLPhysics(gym.make(gym_id, xml_file=xml_file, render_mode=render_mode, camera_name="track"))
+    locomotion = re.fullmatch(LOCOMOTION_ID, env_id)
+    if locomotion:
+        robot, kind = locomotion.groups()
+        gym_id, xml_file, scores = ROBOTS[robot]
+        env: Env = gym.make(gym_id, xml_file=xml_file, render_mode=render_mode, camera_name="track")
+        env = D4RLPhysics(env)
+        url = (
+            f"http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2/{robot}_{kind.replace('-', '_')}-v2.hdf5"
+        )
         env.metadata = env.metadata | {"reference_scores": scores, "dataset_url": url}
     elif env_id in gym.registry or ":" in env_id:
         env = gym.make(env_id, render_mode=render_mode)
     else:
-        with blame("other ids need offline_tasks, which `pip install .` in a clone of plain-offline-rl installs"):
+        with blame("other ids need offline_tasks, which `pip install .` in plain-offline-rl installs", ImportError):
             import offline_tasks
         env = offline_tasks.make(env_id, render_mode)
+
     for space in (env.observation_space, env.action_space):
-        require(isinstance(space, gym.spaces.Box) and len(space.shape) == 1, f"needs flat Box spaces, but has {space}")
+        flat = isinstance(space, gym.spaces.Box) and len(space.shape) == 1
+        require(flat, f"needs flat Box spaces, but has {space}")
     require(env.action_space.is_bounded(), "needs bounded actions")
     return env
+
+
+def make_envs(args: Args) -> list[Env]:
+    """One for each episode of an evaluation."""
+    with blame(f"--env {args.env}", (InputError, OSError, ModuleNotFoundError, gym.error.Error)):
+        return [make_env(args.env) for _ in range(args.eval_episodes)]
 
 
 # ---- Dataset
 def download(url: str) -> Path:
     """The file's place in D4RL's own cache, after fetching it if it is not there."""
-    path = Path(os.environ.get("D4RL_DATASET_DIR", "~/.d4rl/datasets"), Path(url).name).expanduser()
+    host, name = url.replace("http:", "https:").rsplit("/", 1)
+    path = Path(os.getenv("D4RL_DATASET_DIR", "~/.d4rl/datasets"), name).expanduser()
     if path.exists():
         return path
-    hosts = os.path.dirname(url).replace("http:", "https:"), "https://huggingface.co/datasets/imone/D4RL/resolve/main"
+    hosts = os.getenv("D4RL_MIRROR") or f"{host} https://huggingface.co/datasets/imone/D4RL/resolve/main"
     failures = []
-    for host in os.environ.get("D4RL_MIRROR", "").split() or hosts:
-        print("Downloading", source := f"{host.rstrip('/')}/{path.name}")
+    for host in hosts.split():
+        source = f"{host.rstrip('/')}/{name}"
+        print("Downloading", source)
         try:
             with requests.get(source, stream=True, timeout=30) as response, atomic_write(path) as file:
                 response.raise_for_status()
                 megabytes = math.ceil(int(response.headers.get("Content-Length", 0)) / 10**6)
-                file.writelines(tqdm(response.iter_content(10**6), total=megabytes, unit="MB", disable=None))
+                chunks = response.iter_content(10**6)
+                file.writelines(tqdm(chunks, total=megabytes, unit="MB", disable=None))
                 h5py.File(file).close()  # an error page or a cut file does not open
             return path
         except OSError as error:
@@ -345,85 +440,109 @@ def download(url: str) -> Path:
     raise InputError(f"could not download {' or '.join(failures)}. Get the file by hand and save it as {path}")
 
 
-def read_columns(path: Path, env: Env) -> dict[str, np.ndarray]:
+def find_dataset(args: Args, env: Env) -> Path:
+    path = args.dataset or env.metadata.get("dataset_path")
+    url = env.metadata.get("dataset_url")
+    require(path or url, f"--env {args.env} has no dataset of its own: give --dataset FILE")
+    return Path(path or download(url)).expanduser()
+
+
+def read_columns(path: Path, env: Env) -> Arrays:
     """The columns that we know, as checked float32 arrays."""
-    (obs_dim,), (action_dim,) = env.observation_space.shape, env.action_space.shape
-    columns, vectors = dict[str, Any](), {"observations": obs_dim, "next_observations": obs_dim, "actions": action_dim}
+    vectors = {
+        "observations": env.observation_space.shape,
+        "next_observations": env.observation_space.shape,
+        "actions": env.action_space.shape,
+    }
     scalars = ["rewards", "terminals", "terminations", "dones", "timeouts", "truncations", "episode_terminals"]
     reader: Any = np.lib.npyio.NpzFile if path.suffix.lower() == ".npz" else h5py.File  # neither unpickles
+    columns: Arrays = {}
     with reader(path) as file:
         for key in ("observations", "actions", "rewards"):
             require(key in file, f"no key '{key}' among {list(file)[:10]}")
         for key in filter(file.__contains__, [*vectors, *scalars]):
-            with blame(key), np.errstate(over="ignore"):
+            with blame(key, Exception), np.errstate(over="ignore"):
                 column = file[key][()].astype(np.float32, order="C", casting="same_kind", copy=False)
-                rows, width = len(columns.get("observations", column)), vectors.get(key, 1)
-                require(len(column) == rows, f"has {len(column)} rows, but observations has {rows}")
-                require(rows, "has no rows")
-                fits = (column.shape[1:] or (1,)) == (width,)
-                require(fits, f"has shape {column.shape}, but the task needs {rows, width}")
-                finite = np.isfinite(column)
-                require(finite.all(), f"NaN or infinity in row {finite.argmin() // width}")
-            columns[key] = column.reshape((rows, width) if key in vectors else rows)
+                rows = len(columns.get("observations", column))
+            shape = rows, *vectors.get(key, ())
+            require(rows, f"{key}: has no rows")
+            fits = column.shape in (shape, (*shape, 1)) or (*column.shape, 1) == shape
+            require(fits, f"{key}: has shape {column.shape}, but the task needs {shape}")
+            finite = np.isfinite(column)
+            require(finite.all(), f"{key}: NaN or infinity in row {finite.argmin() * rows // finite.size}")
+            columns[key] = column.reshape(shape)
     return columns
 
 
-def load_dataset(path: str | Path, env: Env) -> dict[str, np.ndarray]:
+def load_dataset(path: str | Path, env: Env) -> Arrays:
     """A file's transitions in file order, before any normalisation. `terminals` never marks a time limit."""
-    with blame(path):
+    with blame(path, (OSError, InputError, zipfile.BadZipFile)):
         file = read_columns(Path(path), env)
-        terminal_key = next((key for key in ("terminals", "terminations", "dones") if key in file), "")
-        require(terminal_key, "no key 'terminals', 'terminations' or 'dones'")
-    terminals = file[terminal_key] != 0
-    episode_terminals = (file.get("episode_terminals", 0) != 0) & ~terminals  # d3rlpy's flag for either kind of end
-    timeouts = file.get("timeouts", file.get("truncations", episode_terminals)) != 0
-    if terminal_key == "dones":
+    terminal_keys = [key for key in ("terminals", "terminations", "dones") if key in file]
+    require(terminal_keys, f"{path}: no key 'terminals', 'terminations' or 'dones'")
+    terminals = file[terminal_keys[0]] != 0
+    either_end = file.get("episode_terminals", 0) != 0  # d3rlpy's flag
+    timeouts = file.get("timeouts", file.get("truncations", either_end & ~terminals)) != 0
+    if terminal_keys[0] == "dones":
         terminals &= ~timeouts
+
     data = {key: file.pop(key) for key in ("observations", "actions", "rewards")}
-    data |= {"terminals": terminals, "episode_ends": terminals | timeouts}
+    data["terminals"] = terminals
+    data["episode_ends"] = terminals | timeouts
     if "next_observations" in file:
         data["next_observations"] = file["next_observations"]
     else:  # the following row has the next observation, except after a time limit
         if not file.keys() & {"timeouts", "truncations", "episode_terminals"}:
-            warnings.warn(f"{path} has no 'timeouts', so no episode is taken to end at a time limit", stacklevel=2)
+            warnings.warn(f"{path} has no 'timeouts', so no episode is taken to end at a time limit")
         rows = np.flatnonzero(~timeouts[:-1])
         require(len(rows), f"{path}: no row has a next observation")
         data["episode_ends"][:-1] |= timeouts[1:]
-        following = data["observations"][1:][rows]
-        data = {key: data.pop(key)[rows] for key in list(data)} | {"next_observations": following}
-    for end, start in zip(data["next_observations"].T, data["observations"].T, strict=True):  # a jump ends an episode
-        data["episode_ends"] |= np.append(np.abs(end[:-1] - start[1:]) > 1e-6, True)
-    if (data["actions"] < env.action_space.low).any() or (data["actions"] > env.action_space.high).any():
-        warnings.warn(f"{path} has actions outside the task's range; they are left as they are", stacklevel=2)
+        following = data["observations"][rows + 1]
+        data = {key: data.pop(key)[rows] for key in list(data)}
+        data["next_observations"] = following
+
+    # A jump between two rows ends an episode too. One component at a time takes little memory
+    for end, start in zip(data["next_observations"].T, data["observations"].T, strict=True):
+        data["episode_ends"][:-1] |= abs(end[:-1] - start[1:]) > 1e-6
+    data["episode_ends"][-1] = True
+    outside = (data["actions"] < env.action_space.low) | (data["actions"] > env.action_space.high)
+    if outside.any():
+        warnings.warn(f"{path} has actions outside the task's range; they are left as they are")
     return data
 
 
 def load_tensors(path: Path, env: Env, args: Args) -> tuple[Tensors, Tensors]:
     """The dataset in the agent's units on the device, and the scaling that leads to those units."""
-    data = {key: torch.from_numpy(column).float() for key, column in load_dataset(path, env).items()}
+    columns = load_dataset(path, env)
+    data = {key: torch.from_numpy(column).float() for key, column in columns.items()}
     std, mean = torch.std_mean(data["observations"], 0, correction=0)
-    mean, std = (mean, std + 1e-3) if args.normalize else (torch.zeros_like(mean), torch.ones_like(std))
-    low, high = torch.tensor(env.action_space.low).float(), torch.tensor(env.action_space.high).float()
-    center, radius = (high + low) / 2, (high - low) / 2
-    data["observations"].sub_(mean).div_(std)
-    data["next_observations"].sub_(mean).div_(std)
-    data["actions"].sub_(center).div_(radius)
-    scaling = {"obs_mean": mean, "obs_std": std, "action_center": center, "action_radius": radius}
+    low = torch.tensor(env.action_space.low).float()
+    high = torch.tensor(env.action_space.high).float()
+    scaling = {
+        "obs_mean": mean if args.normalize else torch.zeros_like(mean),
+        "obs_std": std + 1e-3 if args.normalize else torch.ones_like(std),
+        "action_center": (high + low) / 2,
+        "action_radius": (high - low) / 2,
+    }
+    for key in ("observations", "next_observations"):
+        data[key].sub_(scaling["obs_mean"]).div_(scaling["obs_std"])
+    data["actions"].sub_(scaling["action_center"]).div_(scaling["action_radius"])
     return {key: column.to(args.device) for key, column in data.items()}, scaling
 
 
 # ---- Evaluation
+@torch.random.fork_rng(devices=[])  # making the copy must not move the run's random state
 def make_policy(checkpoint: Checkpoint) -> Policy:
     """A copy of the checkpoint's actor on the CPU, from raw observations to actions in the environment's range."""
-    with torch.random.fork_rng(devices=[]):  # making the copy must not move the run's random state
-        agent = Agent(checkpoint["shapes"], Args(**checkpoint["args"])).cpu().eval()
-        restore(agent, "cpu", checkpoint)
-    scaling = {key: value.numpy() for key, value in checkpoint["scaling"].items()}
+    agent = Agent(checkpoint["shapes"], Args(**checkpoint["args"])).cpu().eval()
+    restore(agent, "cpu", checkpoint)
+    scaling = checkpoint["scaling"]
 
     @torch.inference_mode()
     def policy(obs: np.ndarray) -> np.ndarray:
-        batch = (np.atleast_2d(obs).astype(np.float32) - scaling["obs_mean"]) / scaling["obs_std"]
-        actions = scaling["action_center"] + scaling["action_radius"] * agent.actor(torch.from_numpy(batch)).numpy()
+        batch = torch.from_numpy(np.array(obs, np.float32, ndmin=2))
+        actions = agent.actor((batch - scaling["obs_mean"]) / scaling["obs_std"])
+        actions = (scaling["action_center"] + scaling["action_radius"] * actions).numpy()
         return actions if np.ndim(obs) > 1 else actions[0]
 
     return policy
@@ -434,40 +553,79 @@ def load_policy(path: str | Path) -> Policy:
     return make_policy(load_checkpoint(path))
 
 
-def evaluate(policy: Policy, envs: list[Env], seed: int) -> dict[str, Any]:
+@torch.random.fork_rng(devices=[])  # an actor that samples must not move the run's random state
+def evaluate(policy: Policy, envs: list[Env], seed: int) -> Row:
     """One episode in each environment, side by side. The start states depend on `seed`, and no two seeds share one."""
-    running = {i: env.reset(seed=(seed << 32) + i)[0] for i, env in enumerate(envs)}
-    returns, steps, successes = np.zeros(len(envs)), 0, dict[int, bool]()
+    torch.default_generator.manual_seed(seed)
+    running = {}
+    for i, env in enumerate(envs):
+        running[i], _ = env.reset(seed=(seed << 32) + i)
+    returns = np.zeros(len(envs))
+    steps = 0
+    successes: dict = {}
     while running:
-        for i, action in zip(list(running), policy(np.array(list(running.values()))), strict=True):
+        actions = policy(np.array(list(running.values())))
+        for i, action in zip(list(running), actions, strict=True):
             running[i], reward, terminated, truncated, info = envs[i].step(action)
-            returns[i], steps = returns[i] + reward, steps + 1
+            returns[i] += reward
+            steps += 1
             if "success" in info:
                 successes[i] = successes.get(i) or bool(info["success"])
             if terminated or truncated:
                 del running[i]
+
+    mean = float(returns.mean())
+    std = float(returns.std())
     random, expert = envs[0].metadata.get("reference_scores") or (None, None)
     return {
-        "return_mean": float(returns.mean()),
-        "return_std": float(returns.std()),
-        "normalized_score": None if random is None else float(100 * (returns.mean() - random) / (expert - random)),
-        "normalized_score_std": None if random is None else float(100 * returns.std() / (expert - random)),
+        "return_mean": mean,
+        "return_std": std,
+        "normalized_score": None if random is None else 100 * (mean - random) / (expert - random),
+        "normalized_score_std": None if random is None else 100 * std / (expert - random),
         "episode_length": steps / len(envs),
         "success_rate": sum(successes.values()) / len(envs) if successes else None,
     }
 
 
-def describe(result: dict[str, Any]) -> str:
+def describe(result: Row) -> str:
     score = "no reference scores" if result["normalized_score"] is None else f"score {result['normalized_score']:.1f}"
     return f"return {result['return_mean']:.1f} +- {result['return_std']:.1f}, {score}"
 
 
-# ---- Run
-FORMAT = 1  # of checkpoints
+def record_video(policy: Policy, args: Args, path: Path) -> None:
+    headless = sys.platform == "linux" and not os.getenv("DISPLAY")
+    backend = os.environ.setdefault("MUJOCO_GL", "osmesa" if headless else "glfw")
+    advice = "Without a screen, install OSMesa (apt install libosmesa6) or set MUJOCO_GL=egl"
+    with blame(f"cannot render. {advice}", Exception):
+        importlib.import_module(f"mujoco.{backend}")
+    with blame(path), make_env(args.env, "rgb_array") as env:
+        camera = gym.wrappers.RenderCollection(env)
+        evaluate(policy, [camera], args.seed)
+        imageio.mimwrite(path.resolve(), camera.render(), fps=env.metadata["render_fps"], macro_block_size=2)
+    print(f"Video    {path}")
+
+
+def evaluate_checkpoint(args: Args) -> None:
+    path = Path(str(args.evaluate))
+    checkpoint = load_checkpoint(path)
+    envs = make_envs(args)
+    sizes = envs[0].observation_space.shape + envs[0].action_space.shape
+    trained = len(checkpoint["scaling"]["obs_mean"]), len(checkpoint["scaling"]["action_center"])
+    require(sizes == trained, f"{args.env} has observations and actions of sizes {sizes}, but {path} has {trained}")
+    policy = make_policy(checkpoint)
+    result = evaluate(policy, envs, args.seed)
+    print(f"{args.env}, {len(envs)} episodes: {describe(result)}")
+    if args.capture_video:
+        video = path.with_suffix(".mp4")
+        record_video(policy, args, video)
+        result["video"] = wandb.Video(str(video), format="mp4")
+        run = start_wandb(args, path.parent, config=asdict(args), job_type="video")
+        log(run, "eval", checkpoint["evals"][-1] | result)
+
+
+# ---- Checkpoints
+FORMAT = 1
 SCRIPT = Path(__file__).stem
-HAS_BF16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))  # on x86 and on Arm
-MAY_CHANGE_ON_RESUME = {"dataset", "run_dir", "resume", "device", "compile", "precision"}
-MAY_CHANGE_ON_RESUME |= {"log_freq", "wandb_project", "wandb_entity"}
 
 
 @contextmanager
@@ -486,208 +644,256 @@ def atomic_write(path: Path, mode: str = "w+b") -> Iterator[IO[Any]]:
 
 
 def load_checkpoint(path: str | Path, device: str = "cpu") -> Checkpoint:
-    with blame(f"checkpoint {path}"), zipfile.ZipFile(path) as archive:
+    with blame(f"checkpoint {path}", Exception), zipfile.ZipFile(path) as archive:
         require(archive.testzip() is None, "is damaged")
-        try:
-            checkpoint = torch.load(path, map_location=device, weights_only=True)
-            written, script, flags = checkpoint["format"], checkpoint["script"], checkpoint["args"]
-        except Exception as error:  # torch's own message advises unpickling the file
-            raise InputError("was not written by a script of this project") from error
-        require(written <= FORMAT, f"has format {written}, which needs a newer version of this script")
-        unknown = ", ".join(sorted(flags.keys() - asdict(Args()).keys()))
-        require(not unknown, f"was written by {script}.py, with settings that {SCRIPT}.py lacks: {unknown}")
+    try:
+        checkpoint = torch.load(path, map_location=device, weights_only=True)
+        version = checkpoint["format"]
+        unknown = checkpoint["args"].keys() - vars(Args())
+    except Exception as error:  # torch's own message advises unpickling the file
+        raise InputError(f"{path} was not written by a script of this project") from error
+    require(version <= FORMAT, f"{path} has format {version}, which needs a newer version of this script")
+    require(not unknown, f"{path} is from {checkpoint['script']}.py, with settings that {SCRIPT}.py lacks: {unknown}")
     return checkpoint
 
 
+def find_state(agent: Agent) -> Row:
+    """What `agent.state_dict()` leaves out, such as optimisers, in any submodule, list or dictionary, by its path."""
+    included = {*agent.modules(), *agent.parameters()}
+    waiting = [(name, vars(module)) for name, module in agent.named_modules()]
+    found = {}
+    for path, value in waiting:
+        if isinstance(value, list | tuple):
+            value = dict(enumerate(value))
+        if isinstance(value, dict):
+            waiting += [(f"{path}.{key}".lstrip("."), value[key]) for key in value]
+        elif isinstance(value, nn.Module | Tensor) and value in included:
+            continue
+        elif isinstance(value, Tensor) and value.requires_grad and value.is_leaf:
+            found[path] = nn.ParameterList([value])  # which shares its memory
+        elif hasattr(value, "state_dict"):
+            found[path] = value
+    return found
+
+
+def without_numpy(value: Any) -> Any:
+    """A NumPy scalar in a checkpoint would need unpickling."""
+    if isinstance(value, dict):
+        return {key: without_numpy(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(without_numpy, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def snapshot(agent: Agent, device: str) -> Checkpoint:
-    optimizers = {name: value.state_dict() for name, value in vars(agent).items() if hasattr(value, "state_dict")}
-    rng = {"cpu": torch.get_rng_state(), "cuda": torch.cuda.get_rng_state(device) if "cuda" in device else None}
-    optimizers = tree_map_only(np.generic, np.generic.item, optimizers)  # a NumPy scalar would need unpickling
-    return {"agent": agent.state_dict(), "optimizers": optimizers, "rng": rng}
+    optimizers = {path: part.state_dict() for path, part in find_state(agent).items()}
+    cuda_rng = torch.cuda.get_rng_state(device) if "cuda" in device else None
+    return {
+        "agent": agent.state_dict(),
+        "optimizers": without_numpy(optimizers),
+        "rng": {"cpu": torch.get_rng_state(), "cuda": cuda_rng},
+    }
 
 
-@blame("the checkpoint does not fit this script's agent")
 def restore(agent: Agent, device: str, checkpoint: Checkpoint) -> None:
-    agent.load_state_dict(checkpoint["agent"])
-    for name, state in checkpoint["optimizers"].items():
-        getattr(agent, name).load_state_dict(state)
-    torch.set_rng_state(checkpoint["rng"]["cpu"].cpu())
-    if "cuda" in device and checkpoint["rng"]["cuda"] is not None:
-        torch.cuda.set_rng_state(checkpoint["rng"]["cuda"].cpu(), device)
+    parts = find_state(agent)
+    with blame("the checkpoint does not fit this script's agent"):
+        agent.load_state_dict(checkpoint["agent"])
+        for path, state in checkpoint["optimizers"].items():
+            require(path in parts, f"it has no {path}")
+            parts[path].load_state_dict(state)
+    rng = checkpoint["rng"]
+    torch.set_rng_state(rng["cpu"].cpu())
+    if "cuda" in device and rng["cuda"] is not None:
+        torch.cuda.set_rng_state(rng["cuda"].cpu(), device)
+
+
+def best(evals: list[Row]) -> Row:
+    return max(evals, key=lambda row: row["return_mean"])
 
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:
     """`last.pt` holds the whole record and is written last, so a resume mends the other files."""
     evals = checkpoint["evals"]
     with atomic_write(folder / "evals.csv", "w") as file:
-        for row in [evals[0].keys(), *(row.values() for row in evals)]:
-            print(*("" if cell is None else cell for cell in row), sep=",", file=file)
-    for name in ["best.pt", "last.pt"] if max(evals, key=lambda row: row["return_mean"]) is evals[-1] else ["last.pt"]:
-        with atomic_write(folder / name) as file:
+        table = csv.DictWriter(file, evals[-1], lineterminator="\n")
+        table.writeheader()
+        table.writerows(evals)
+    if best(evals) is evals[-1]:
+        with atomic_write(folder / "best.pt") as file:
             torch.save(checkpoint, file)
+    with atomic_write(folder / "last.pt") as file:
+        torch.save(checkpoint, file)
 
 
+# ---- Tracking
 def start_wandb(args: Args, folder: Path, **options: Any) -> wandb.Run:
     """Online for a user who is logged in, if W&B answers. Otherwise offline."""
-    name = os.environ.get("WANDB_NAME", f"{SCRIPT}-{args.env}-{args.seed}")
-    options |= {"project": args.wandb_project, "entity": args.wandb_entity, "name": name, "dir": folder}
-    mode = wandb.setup(wandb.Settings(silent=True, finish_timeout=60, reinit="finish_previous")).settings.mode
+    options |= {"project": args.wandb_project, "entity": args.wandb_entity}
+    name = os.getenv("WANDB_NAME", f"{SCRIPT}-{args.env}-{args.seed}")
+    start = partial(wandb.init, dir=folder, name=name, **options)
+    settings = wandb.Settings(silent=True, finish_timeout=60, reinit="finish_previous")
+    online = wandb.setup(settings).settings.mode == "online"
     try:
-        anonymous = mode == "online" and not wandb.login(prompt=False, verify=False)
-        run = wandb.init(mode="offline" if anonymous else None, **options)
+        anonymous = online and not wandb.login(prompt=False, verify=False)
+        run = start(mode="offline" if anonymous else None)
     except wandb.Error as error:
-        warnings.warn(f"W&B failed, so this run is offline: {error}", stacklevel=1)
-        run = wandb.init(mode="offline", **options)
+        warnings.warn(f"W&B failed, so this run is offline: {error}")
+        run = start(mode="offline")
     run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
     if not run.disabled:
-        run.save(shutil.copy(__file__, run.dir), base_path=run.dir, policy="now", glob=False)
+        source = shutil.copy(__file__, run.dir)
+        run.save(source, base_path=run.dir, policy="now", glob=False)
         print("W&B     ", run.url or f"offline; upload with: wandb sync {shlex.quote(run.settings.sync_dir)}")
     return run
 
 
-def log(run: wandb.Run, prefix: str, row: dict[str, Any]) -> None:
+def log(run: wandb.Run, prefix: str, row: Row) -> None:
+    names = {key: f"{prefix}/{key}" for key in row} | {"step": "step"}
     with suppress(Exception):  # evals.csv is the record, so no fault of W&B may stop the training
-        run.log({key if key == "step" else f"{prefix}/{key}": value for key, value in row.items() if value is not None})
+        run.log({names[key]: row[key] for key in row if row[key] is not None})
 
 
-def train(args: Args) -> None:
-    folder = Path(args.run_dir or f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}").expanduser()
+class Progress:
+    """The steps after the checkpoint's last evaluation, and the reports on them to the terminal, W&B and the disk."""
+
+    def __init__(self, run: wandb.Run, folder: Path, checkpoint: Checkpoint) -> None:
+        self.run = run
+        self.folder = folder
+        self.checkpoint = checkpoint
+        last = checkpoint["evals"][-1] if checkpoint["evals"] else {"step": -1, "seconds": 0}
+        self.lap_step = last["step"]
+        self.lap_time = time.perf_counter()
+        self.started = self.lap_time - last["seconds"]
+        total = checkpoint["args"]["max_timesteps"]
+        self.steps = trange(self.lap_step + 1, total + 1, initial=self.lap_step, total=total, disable=None)
+
+    def log_losses(self, step: int, metrics: Tensors, agent: Agent) -> None:
+        losses = {key: torch.as_tensor(metrics[key]).float().mean().item() for key in metrics}
+        finite = all(param.isfinite().all() for param in agent.parameters())
+        require(finite, f"training diverged by step {step:,}: {losses}. {self.folder} keeps the last good checkpoint")
+        if step > 0:
+            speed = (step - self.lap_step) / (time.perf_counter() - self.lap_time)
+            log(self.run, "losses", {"step": step} | losses)
+            log(self.run, "charts", {"step": step, "SPS": speed})
+        self.lap_step = step
+        self.lap_time = time.perf_counter()
+
+    def record(self, step: int, result: Row) -> None:
+        """Add an evaluation to the checkpoint, and save it."""
+        row = {"step": step, **result, "seconds": round(time.perf_counter() - self.started, 2)}
+        self.checkpoint["evals"].append(row)
+        log(self.run, "eval", row)
+        with blame(f"cannot save step {step:,} in {self.folder}"):
+            save(self.folder, self.checkpoint)
+        tqdm.write(f"Step {step:,}: {describe(result)}")
+        sys.stdout.flush()
+        self.lap_time = time.perf_counter()
+
+
+# ---- Run
+MAY_CHANGE_ON_RESUME = {"dataset", "run_dir", "resume", "device", "compile", "precision"}
+MAY_CHANGE_ON_RESUME |= {"log_freq", "wandb_project", "wandb_entity"}
+
+
+def open_checkpoint(folder: Path, args: Args) -> Checkpoint:
+    """The checkpoint to go on from: the folder's last, or one with no evaluations yet."""
     taken = any((folder / name).exists() for name in ("config.json", "evals.csv", "last.pt", "best.pt"))
     require(args.resume or not taken, f"{folder} already holds a run: pass --resume, or another --run-dir")
-    with blame(f"--device {args.device}"):
-        probe = torch.zeros(1, device=args.device)
-    with blame("--compile needs a C++ compiler, such as g++"):
-        torch.compile(torch.neg, disable=not args.compile)(probe)
-    if args.precision == "bf16" and not (torch.cuda.is_bf16_supported(False) if probe.is_cuda else HAS_BF16):
-        warnings.warn(f"this {args.device} has no bf16 instructions, so --precision bf16 slows it down", stacklevel=1)
+    new = asdict(args)
+    if not (folder / "last.pt").exists():
+        return {"format": FORMAT, "script": SCRIPT, "args": new, "evals": []}
 
-    fresh: Checkpoint = {"format": FORMAT, "script": SCRIPT, "args": asdict(args)}
-    previous = load_checkpoint(folder / "last.pt", args.device) if (folder / "last.pt").exists() else fresh
-    old, evals = asdict(Args(**previous["args"])), previous.get("evals", [])
-    changed = [f"--{key} {old[key]}" for key in old if old[key] != vars(args)[key] and key not in MAY_CHANGE_ON_RESUME]
-    require(previous["script"] == SCRIPT, f"cannot resume {folder}: it is a run of {previous['script']}.py")
+    checkpoint = load_checkpoint(folder / "last.pt", args.device)
+    require(checkpoint["script"] == SCRIPT, f"cannot resume {folder}: it is a run of {checkpoint['script']}.py")
+    old = asdict(Args(**checkpoint["args"]))
+    changed = [f"--{key} {old[key]}" for key in old if old[key] != new[key] and key not in MAY_CHANGE_ON_RESUME]
     require(not changed, f"cannot resume {folder}: it has {', '.join(changed)}")
+    return checkpoint | {"args": new}
 
-    with blame(f"--env {args.env}"):
-        envs = [make_env(args.env) for _ in range(args.eval_episodes)]
-        path = args.dataset or envs[0].metadata.get("dataset_path")
-        require(path or "dataset_url" in envs[0].metadata, "has no dataset of its own: give --dataset FILE")
-        path = Path(path or download(envs[0].metadata["dataset_url"])).expanduser()
-    with blame(path), path.open("rb") as stream:
-        sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
-    require(previous.get("dataset_sha256", sha256) == sha256, f"cannot resume {folder}: the dataset's contents differ")
-    if evals and evals[-1]["step"] == args.max_timesteps:
-        return print(f"{folder} is finished: {describe(evals[-1])}")
 
-    torch.manual_seed(args.seed)
-    data, scaling = load_tensors(path, envs[0], args)
-    data = prepare(data, args)
-    shapes = {key: tuple(column.shape) for key, column in data.items()}
-    with torch.device(args.device):
-        agent = Agent(shapes, args)
-    if evals:
-        restore(agent, args.device, previous)
-
-    config = asdict(args) | {"script": SCRIPT, "dataset_path": str(path.resolve()), "dataset_sha256": sha256}
-    config["versions"] = {library.__name__: str(library.__version__) for library in (torch, gym, mujoco)}
+def write_config(folder: Path, args: Args, **facts: Any) -> Row:
+    versions = {library.__name__: str(library.__version__) for library in (torch, gym, mujoco)}
+    config = dict(asdict(args), script=SCRIPT, **facts, versions=versions)
     with blame(f"--run-dir {folder}"), atomic_write(folder / "config.json", "w") as file:
         json.dump(config, file, indent=2)
     for leftover in folder.glob("*.partial"):
         leftover.unlink()
+    return config
+
+
+def train(args: Args) -> None:
+    new_folder = f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    folder = Path(args.run_dir or new_folder).expanduser()
+    check_device(args)
+    checkpoint = open_checkpoint(folder, args)
+    evals = checkpoint["evals"]
+
+    envs = make_envs(args)
+    path = find_dataset(args, envs[0])
+    with blame(path), path.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    same_data = checkpoint.setdefault("dataset_sha256", sha256) == sha256
+    require(same_data, f"cannot resume {folder}: the dataset's contents differ")
+    if evals and evals[-1]["step"] == args.max_timesteps:
+        print(f"{folder} is finished: {describe(evals[-1])}")
+        return
+
+    torch.manual_seed(args.seed)
+    data, checkpoint["scaling"] = load_tensors(path, envs[0], args)
+    data = prepare(data, args)
+    checkpoint["shapes"] = {key: tuple(column.shape) for key, column in data.items()}
+    with torch.device(args.device):
+        agent = Agent(checkpoint["shapes"], args)
+    if evals:
+        restore(agent, args.device, checkpoint)
+
+    config = write_config(folder, args, dataset_path=str(path.resolve()), dataset_sha256=sha256)
     size = sum(param.numel() for param in agent.parameters() if param.requires_grad)
     print(f"Dataset  {path}, {len(data['actions']):,} rows, scored in {args.env}")
-    print(f"Agent    {SCRIPT}, {size:,} parameters, on {args.device}\nFolder   {folder}")
-
-    run = start_wandb(args, folder, config=config, id=previous.get("wandb_id"), resume="allow")
+    print(f"Agent    {SCRIPT}, {size:,} parameters, on {args.device}")
+    print(f"Folder   {folder}")
+    run = start_wandb(args, folder, config=config, id=checkpoint.get("wandb_id"), resume="allow")
+    checkpoint["wandb_id"] = run.id
     for row in evals:  # a killed run may not have sent them
         log(run, "eval", row)
-    record = {"dataset_sha256": sha256, "shapes": shapes, "scaling": scaling, "wandb_id": run.id, "evals": evals}
-    fit(agent, data, envs, run, folder, fresh | record)
-    for label, row in (("Last", evals[-1]), ("Best", max(evals, key=lambda row: row["return_mean"]))):
-        print(f"{label}     {describe(row)}, at step {row['step']:,}")
+
+    fit(agent, data, envs, run, folder, checkpoint)
+    print(f"Last     {describe(evals[-1])}, at step {args.max_timesteps:,}")
+    print(f"Best     {describe(best(evals))}, at step {best(evals)['step']:,}")
 
 
-def fit(agent: Agent, data: Tensors, envs: list[Env], run: wandb.Run, folder: Path, checkpoint: Checkpoint) -> None:
-    """The training loop, from the checkpoint's last evaluation on. Step 0 is an evaluation alone."""
-    args, evals, update, metrics = Args(**checkpoint["args"]), checkpoint["evals"], agent.update, Tensors()
-    first, seconds = (evals[-1]["step"] + 1, evals[-1]["seconds"]) if evals else (0, 0)
-    started, lap_time, lap_step = time.perf_counter() - seconds, time.perf_counter(), max(first - 1, 0)
-    steps = range(first, args.max_timesteps + 1)
-    for step in (bar := tqdm(steps, initial=first - 1, total=args.max_timesteps, unit="update", disable=None)):
-        evaluating = step % args.eval_freq == 0 or step == args.max_timesteps
-        if args.compile and step == max(first, 11):  # ten eager updates have created the optimisers' state
-            update = compile_update(agent, data, args.device)
-        if step > 0:
-            metrics |= update(data, *agent.schedule(step))
-        if step > 0 and (evaluating or step % args.log_freq == 0):
-            losses = {key: torch.as_tensor(value).float().mean().item() for key, value in metrics.items()}
-            finite = all(param.isfinite().all() for param in agent.parameters())
-            require(finite, f"training diverged by step {step:,}: {losses}. {folder} keeps the last good checkpoint")
-            log(run, "losses", {"step": step} | losses)
-            log(run, "charts", {"step": step, "SPS": (step - lap_step) / (time.perf_counter() - lap_time)})
-            lap_step, lap_time = step, time.perf_counter()
-        if evaluating:
-            checkpoint |= snapshot(agent, args.device)
-            result = evaluate(make_policy(checkpoint), envs, args.seed)
-            evals.append({"step": step, **result, "seconds": round(time.perf_counter() - started, 2)})
-            log(run, "eval", evals[-1])
-            with blame(f"cannot save step {step:,} in {folder}"):
-                save(folder, checkpoint)
-            bar.set_postfix_str(describe(result))
-            if bar.disable:
-                print(f"Step {step:,}: {describe(result)}", flush=True)
-            lap_time = time.perf_counter()
-
-
-def evaluate_checkpoint(args: Args) -> None:
-    checkpoint = load_checkpoint(path := Path(str(args.evaluate)))
-    with blame(f"--env {args.env}"):
-        envs = [make_env(args.env) for _ in range(args.eval_episodes)]
-        sizes = envs[0].observation_space.shape, envs[0].action_space.shape
-        trained = tuple(checkpoint["scaling"][key].numpy().shape for key in ("obs_mean", "action_center"))
-        require(sizes == trained, f"has observations and actions of shapes {sizes}, but {path} has {trained}")
-    result = evaluate(policy := make_policy(checkpoint), envs, args.seed)
-    print(f"{args.env}, {len(envs)} episodes: {describe(result)}")
-    if args.capture_video:
-        backend = "osmesa" if sys.platform == "linux" and not os.environ.get("DISPLAY") else "glfw"
-        with blame("cannot render. Without a screen, install OSMesa (apt install libosmesa6) or set MUJOCO_GL=egl"):
-            __import__(f"mujoco.{os.environ.setdefault('MUJOCO_GL', backend)}")
-        with blame(video := path.with_suffix(".mp4")), make_env(args.env, "rgb_array") as env:
-            evaluate(policy, [camera := gym.wrappers.RenderCollection(env)], args.seed)
-            imageio.mimwrite(video.resolve(), camera.render(), fps=camera.metadata["render_fps"], macro_block_size=2)
-        print(f"Video    {video}")
-        run = start_wandb(args, path.parent, config=asdict(args), job_type="video")
-        log(run, "eval", checkpoint["evals"][-1] | result | {"video": wandb.Video(str(video), format="mp4")})
-
-
+# ---- Command line
 def parse_args(argv: list[str] | None = None) -> Args:
     """Flags override the paper's settings for the task, or with --evaluate the checkpoint's settings."""
-    options: dict[str, Any] = {"args": argv, "description": __doc__, "config": [tyro.conf.FlagCreatePairsOff]}
-    args = tyro.cli(Args, default=paper_settings("hopper"), **options)
-    family = re.sub("^(legacy|d4rl)/", "", args.env).split("-")[0]
-    defaults = Args(**load_checkpoint(args.evaluate)["args"]) if args.evaluate else paper_settings(family)
-    args = tyro.cli(Args, default=defaults, **options)
+    parse = partial(tyro.cli, Args, args=argv, description=__doc__, config=[tyro.conf.FlagCreatePairsOff])
+    args = parse(default=paper_settings("hopper"))
+    if args.evaluate:
+        defaults = Args(**load_checkpoint(args.evaluate)["args"])
+    else:
+        task = re.sub("^(legacy|d4rl)/", "", args.env)
+        defaults = paper_settings(task.split("-")[0])
+    args = parse(default=defaults)
+
     for field in fields(args):
-        if len(bounds := getattr(field.type, "__metadata__", [])) == 2:
-            (low, high), value = bounds, getattr(args, field.name)
-            valid = all(low <= number <= high and abs(number) < math.inf for number in np.ravel(value))
-            require(valid, f"--{field.name} must be a finite number in [{low}, {high}], not {value}")
+        match getattr(field.type, "__metadata__", None):
+            case low, high:
+                value = getattr(args, field.name)
+                valid = all(low <= number <= high and abs(number) < math.inf for number in np.ravel(value))
+                require(valid, f"--{field.name} must be a finite number in [{low}, {high}], not {value}")
     require(args.run_dir or not args.resume, "--resume needs --run-dir")
     require(args.evaluate or not args.capture_video, "--capture-video needs --evaluate CHECKPOINT")
     return args
 
 
 def main(argv: list[str] | None = None) -> None:
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(1)  # more gain little on networks this small, and cost much when runs share the cores
-    torch.set_flush_denormal(True)  # Adam's moments for dead units decay to sizes that some CPUs are slow at
-    # Allowing bf16 hands float32 products to oneDNN, twice as fast on AMD's CPUs. It stays on only if it rounds nothing
-    matmul, thirds = torch.backends.mkldnn.matmul, torch.eye(256) / 3  # type: ignore[attr-defined]
-    matmul.fp32_precision = "bf16"
-    matmul.fp32_precision = "bf16" if HAS_BF16 and thirds.equal(thirds @ torch.eye(256)) else "ieee"
     try:
         args = parse_args(argv)
-        (evaluate_checkpoint if args.evaluate else train)(args)
+        set_up_torch(args.device)
+        if args.evaluate:
+            evaluate_checkpoint(args)
+        else:
+            train(args)
     except InputError as error:
         sys.exit(f"error: {' '.join(str(error).split())}")
     with suppress(Exception):  # as in `log`

@@ -70,10 +70,9 @@ def updater(script: ModuleType, mode: str, device: str) -> Callable[[], object]:
     data = {key: torch.cat(100 * [column]) for key, column in script.prepare(data, args).items()}
     with torch.device(device):
         agent = script.Agent({key: column.shape for key, column in data.items()}, args)
-    update, steps = agent.update, count(1)
-    for step in range(20):
-        if args.compile and step == 10:
-            update = script.compile_update(agent, data, device)
+    update = script.compile_update(agent, data, device) if args.compile else agent.update
+    steps = count(1)
+    for _ in range(20):
         update(data, *agent.schedule(next(steps)))
     return lambda: update(data, *agent.schedule(next(steps)))
 

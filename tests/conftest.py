@@ -2,6 +2,7 @@ import ctypes.util
 import http.server
 import importlib
 import os
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 import wandb
+
+from helpers import ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -28,13 +31,24 @@ def isolated(tmp_path, monkeypatch):
     torch.set_num_threads(1)
     yield
     torch.set_flush_denormal(False)  # undo what `main` sets for its process
-    torch.backends.mkldnn.matmul.fp32_precision = "ieee"
+    torch.set_float32_matmul_precision("highest")
     wandb.teardown()
 
 
 @pytest.fixture(params=["td3_bc", "iql"])
 def script(request):
     return importlib.import_module(request.param)
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """A folder with the project as it was first released."""
+    archive = subprocess.run(["git", "archive", "898d68c"], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("needs the project's git history")
+    folder = tmp_path_factory.mktemp("release")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    return folder
 
 
 @pytest.fixture

@@ -79,7 +79,8 @@ def same_weights(a, b):
 def assert_same_run(a, b):
     torch.testing.assert_close(a["agent"], b["agent"], rtol=0, atol=0)
     for name, optimizer in a["optimizers"].items():
-        torch.testing.assert_close(optimizer["state"], b["optimizers"][name]["state"], rtol=0, atol=0)
+        other = b["optimizers"][name]
+        torch.testing.assert_close(optimizer.get("state", optimizer), other.get("state", other), rtol=0, atol=0)
     assert torch.equal(a["rng"]["cpu"], b["rng"]["cpu"])
     assert scores(a) == scores(b)
 

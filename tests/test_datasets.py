@@ -114,7 +114,7 @@ def with_value(columns, key, row, value):
 FAULTS = {
     "no key 'rewards'": lambda c: rename(c, rewards="reward"),
     "no key 'terminals'": lambda c: rename(c, terminals="done"),
-    "actions: has 59 rows, but observations has 60": lambda c: c | {"actions": c["actions"][1:]},
+    "actions: has shape (59, 3), but the task needs (60, 3)": lambda c: c | {"actions": c["actions"][1:]},
     "observations: has no rows": lambda c: {key: column[:0] for key, column in c.items()},
     "no row has a next observation": lambda c: {key: column[:1] for key, column in c.items()},
     "observations: NaN or infinity in row 17": lambda c: with_value(c, "observations", (17, 4), np.nan),
@@ -122,7 +122,7 @@ FAULTS = {
     "actions: NaN or infinity in row 3": lambda c: with_value(c, "actions", 3, 1e300),
     "timeouts: NaN or infinity in row 0": lambda c: with_value(c, "timeouts", 0, np.nan),
     "actions: has shape (60, 2), but the task needs (60, 3)": lambda c: c | {"actions": c["actions"][:, :2]},
-    "rewards: has shape (60, 3), but the task needs (60, 1)": lambda c: c | {"rewards": c["actions"]},
+    "rewards: has shape (60, 3), but the task needs (60,)": lambda c: c | {"rewards": c["actions"]},
     "rewards: Cannot cast": lambda c: c | {"rewards": np.full(60, b"1")},
 }
 

@@ -65,7 +65,7 @@ def test_evaluate_repeats_the_runs_score_without_the_dataset(script, capsys):
     assert f"hopper-medium-v2, 2 episodes: {script.describe(last)}" in capsys.readouterr().out
     script.main(["--evaluate", "run/last.pt", "--env", "Hopper-v5", "--eval-episodes", "3"])
     assert "Hopper-v5, 3 episodes" in capsys.readouterr().out
-    assert "(17,)" in refusal(script, "--evaluate", "run/last.pt", "--env", "walker2d-medium-v2")
+    assert "(17, 6)" in refusal(script, "--evaluate", "run/last.pt", "--env", "walker2d-medium-v2")
 
 
 def test_a_new_process_gets_the_same_actions(script):

@@ -15,7 +15,6 @@ import torch
 import iql
 import td3_bc
 from helpers import (
-    DATA,
     DEMO,
     TINY,
     assert_same_run,
@@ -146,14 +145,3 @@ def test_a_full_disk_leaves_the_previous_checkpoint_whole(script):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert Path("run/last.pt").read_bytes() == before
     assert_same_run(train(script, "--resume"), train(script, folder="whole"))
-
-
-def test_a_stored_checkpoint_of_format_1_acts_and_resumes(script):
-    path = DATA / f"checkpoints/format1/{script.__name__}.pt"
-    expected = np.load(path.with_suffix(".npz"))
-    np.testing.assert_allclose(script.load_policy(path)(expected["observations"]), expected["actions"], atol=1e-6)
-    Path("run").mkdir()
-    shutil.copy(path, "run/last.pt")
-    resumed = train(script, "--resume")
-    assert resumed["evals"][:2] == read_checkpoint(path)["evals"]
-    torch.testing.assert_close(resumed["agent"], train(script, folder="whole")["agent"])

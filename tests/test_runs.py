@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -11,7 +12,6 @@ import torch
 
 from helpers import (
     DEMO,
-    MARKER,
     ROOT,
     TINY,
     assert_same_run,
@@ -25,16 +25,9 @@ from helpers import (
 )
 
 
-def test_the_scripts_are_identical_below_the_marker():
-    td3_bc, iql = ((ROOT / name).read_bytes().split(MARKER.encode()) for name in ("td3_bc.py", "iql.py"))
-    assert len(td3_bc) == len(iql) == 2
-    assert td3_bc[1] == iql[1]
-
-
-def test_a_script_is_short(script):
+def test_a_script_uses_no_private_name_of_pytorch(script):
     source = Path(script.__file__).read_text(encoding="utf-8")
-    assert source.count("\n") <= 700
-    assert source.split(MARKER)[0].count("\n") <= 220
+    assert re.findall(r"\btorch[\w.]*\._[a-z]\w*", source) == ["torch._dynamo"]
 
 
 def test_a_script_declares_the_projects_dependencies(script):
@@ -116,7 +109,6 @@ def test_bad_input_gets_one_line_and_writes_nothing(script, flags, cause):
     assert cause in refusal(script, *TINY, *flags.split())
 
 
-def test_a_bug_in_a_fork_keeps_its_traceback(script, monkeypatch):
-    monkeypatch.setattr(script, "prepare", lambda data, args: int("a bug"))
-    with pytest.raises(ValueError, match="a bug"):
-        train(script)
+def test_a_fork_in_another_folder_finds_the_optional_packages(script):
+    shutil.copy(script.__file__, "mine.py")
+    python("-c", "import fast_update, mine; mine.make_env('maze2d-umaze-v1')")

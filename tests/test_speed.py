@@ -1,5 +1,6 @@
 """--compile and --precision compute the same thing as the default mode."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -9,10 +10,11 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
+import fast_update
 import iql
 import speed
 import td3_bc
-from helpers import TINY, assert_same_run, make_agent, random_tensors, refusal, same_weights, stopping_at, train
+from helpers import TINY, assert_same_run, make_agent, random_tensors, same_weights, stopping_at, train
 from recipes import RECIPES, fork
 from traces import replay
 
@@ -23,32 +25,20 @@ CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available
 def fresh_compiler():
     torch.compiler.reset()
     counters.clear()
+    torch._dynamo.config.trace_autograd_ops = False
 
 
 def assert_close_weights(a, b):
-    """Ten compiled updates move a weight by up to 3e-3."""
+    """Twenty updates move a weight by up to 6e-3."""
     torch.testing.assert_close(a["agent"], b["agent"], rtol=0, atol=1e-5)
 
 
-def compiled_after_two_steps(script):
-    def make_update(agent):
-        updates = [agent.update] * 2
-
-        def update(data, *switches):
-            if not updates:
-                for optimizer in (value for value in vars(agent).values() if isinstance(value, torch.optim.Adam)):
-                    for state in optimizer.state.values():  # Adam counts steps in float32, whatever the weights are in
-                        state["step"] = state["step"].to(state["exp_avg"].dtype)
-                updates.extend([script.compile_update(agent, data, "cpu")] * 18)
-            return updates.pop()(data, *switches)
-
-        return update
-
-    return make_update
+def compiling(script):
+    return lambda agent, data: script.compile_update(agent, data, "cpu")
 
 
 def test_the_authors_trace_replays_compiled(script, monkeypatch):
-    weight_error, loss_error = replay(script, monkeypatch, make_update=compiled_after_two_steps(script))
+    weight_error, loss_error = replay(script, monkeypatch, make_update=compiling(script))
     assert counters["stats"]["unique_graphs"] > 0
     assert max(weight_error, loss_error) < 1e-9
 
@@ -56,7 +46,7 @@ def test_the_authors_trace_replays_compiled(script, monkeypatch):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_the_authors_trace_replays_in_bf16(script, monkeypatch, compiled):
     """bf16 keeps 8 bits. The bound on weights is ten Adam steps of 3e-4, as rounding can turn a gradient's sign."""
-    options = {"make_update": compiled_after_two_steps(script)} if compiled else {}
+    options = {"make_update": compiling(script)} if compiled else {}
     weight_error, loss_error = replay(script, monkeypatch, torch.float32, precision="bf16", **options)
     assert 1e-6 < weight_error < 3e-3
     assert loss_error < 0.05
@@ -64,7 +54,7 @@ def test_the_authors_trace_replays_in_bf16(script, monkeypatch, compiled):
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 def test_a_compiled_run_is_the_eager_run_and_resumes_exactly(script, device):
-    """Equal weights need the same batches, noise, dropout and learning rate on every step, warm-up included."""
+    """Equal weights need the same batches, noise, dropout and learning rate on every step."""
     flags = ["--device", device, "--eval-freq", 7, *(["--dropout", 0.1] if script is iql else [])]
     whole = train(script, *flags, "--compile", folder="whole")
     assert not counters["graph_break"]
@@ -105,8 +95,12 @@ def test_bf16_warns_on_a_cpu_without_its_instructions(script, monkeypatch):
         train(script, "--precision", "bf16")
 
 
-def test_the_default_products_are_float32(script):
-    refusal(script, "--tau", 2)  # `main` has now chosen the library for products
+@pytest.mark.parametrize("has_bf16", [False, True])
+def test_the_default_products_are_float32_and_their_setting_can_be_read(script, monkeypatch, has_bf16):
+    monkeypatch.setattr(script, "HAS_BF16", has_bf16)
+    train(script)  # `main` has now chosen the library for products
+    assert torch.get_float32_matmul_precision() in ("highest", "medium")
+    assert torch.backends.cuda.matmul.allow_tf32 in (False, True)
     torch.manual_seed(0)
     for rows, inner, columns in [(256, 256, 256), (256, 14, 256), (256, 256, 1), (10, 256, 256), (1024, 1024, 1024)]:
         x, y = torch.randn(rows, inner), torch.randn(inner, columns)
@@ -129,6 +123,45 @@ def test_a_fork_with_a_graph_break_and_another_optimiser_trains_compiled():
     compiled = train(mine, "--compile", "--policy-freq", 1)
     assert counters["graph_break"]
     assert_close_weights(compiled, train(mine, "--policy-freq", 1, folder="eager"))
+
+
+class Toy(torch.nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        torch.manual_seed(0)
+        self.kind, self.net, self.unused = kind, torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
+        self.held = {"adam": [torch.optim.AdamW(self.parameters(), 0.01, amsgrad=True)]}
+        self.decay = torch.optim.lr_scheduler.StepLR(self.held["adam"][0], 1, 0.5) if kind == "scheduler" else None
+
+    def update(self, data):
+        for _ in range(2 if self.kind == "two steps" else 1):
+            loss = self.net(data["x"]).square().sum()
+            td3_bc.minimize(loss, self.held["adam"][0])
+        if self.decay:
+            self.decay.step()
+        return {"loss": loss}
+
+
+@pytest.mark.parametrize("kind", ["plain", "two steps", "scheduler"])
+def test_any_agent_compiles_to_what_it_computes(kind, monkeypatch):
+    trace_only = functools.partial(torch.compile, backend="aot_eager")
+    monkeypatch.setattr(torch, "compile", lambda update, options: trace_only(update))
+    compiled, eager, data = Toy(kind), Toy(kind), {"x": torch.randn(5, 3)}
+    update = fast_update.compile_update(compiled, data, "cpu")
+    for _ in range(3):
+        torch.testing.assert_close(update(data), eager.update(data))
+    torch.testing.assert_close(compiled.state_dict(), eager.state_dict())
+    assert bool(counters["graph_break"]) == (kind == "scheduler")
+
+
+def test_a_lone_copy_compiles_with_pytorch_alone_and_resumes_exactly(script, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fast_update", None)
+    whole = train(script, "--compile", folder="whole")
+    assert counters["stats"]["unique_graphs"] > 1
+    assert_close_weights(whole, train(script, folder="eager"))
+    with stopping_at(script, 15):
+        train(script, "--compile")
+    assert_same_run(train(script, "--compile", "--resume"), whole)
 
 
 def test_only_compiling_needs_a_compiler():

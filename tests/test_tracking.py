@@ -70,8 +70,7 @@ def test_a_logged_in_user_goes_online_and_survives_an_outage(script, serve, monk
 
 
 def test_training_outlives_wandbs_own_process():
-    patch = """         return (step % self.args.policy_freq == 0,)
-"""
+    patch = "         return (update_actor,)\n"
     kill = "+        if step == 5:\n+            wandb.setup().ensure_service()._proc._process.kill()\n"
     python(fork([kill + patch]).__file__, *TINY, "--run-dir", "run", "--log-freq", 1)
     assert read_evals("run")[-1]["step"] == "20"

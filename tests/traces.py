@@ -17,7 +17,7 @@ def parameter(agent, key):
     return getattr(layers[int(rest[0])], rest[1])
 
 
-def replay(script, monkeypatch, dtype=torch.float64, make_update=lambda agent: agent.update, **settings):
+def replay(script, monkeypatch, dtype=torch.float64, make_update=lambda agent, data: agent.update, **settings):
     """The largest error in any final weight, and the largest relative error in any loss."""
     trace = {
         key: torch.tensor(value).to(dtype) for key, value in np.load(DATA / f"traces/{script.__name__}.npz").items()
@@ -38,7 +38,7 @@ def replay(script, monkeypatch, dtype=torch.float64, make_update=lambda agent: a
         if name.endswith("_target"):
             module.load_state_dict(getattr(agent, name.removesuffix("_target")).state_dict())
 
-    update, history = make_update(agent), []
+    update, history = make_update(agent, batch), []
     for step in range(1, 21):
         for key, value in batches.items():
             batch[key].copy_(value[step - 1])

@@ -1,0 +1,44 @@
+"""What `--compile` uses when the project is installed: any script's `Agent.update`, as one compiled graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from fast_update.adam import TraceableAdam
+from fast_update.backward import AllowUnused
+from fast_update.linear import FusibleLinear
+
+
+def compile_update(agent: Any, data: dict[str, Tensor], device: str) -> Callable[..., dict[str, Tensor]]:
+    """`agent.update` as one graph for each value of its switches, which a GPU replays as a CUDA graph.
+
+    The agent's plain linear layers and Adams become subclasses that the compiler handles better. Outside the compiler
+    they compute what they did, and their state is stored as it was.
+    """
+    held = tree_leaves([vars(module) for module in agent.modules()])
+    adams = [value for value in held if type(value) in (torch.optim.Adam, torch.optim.AdamW, TraceableAdam)]
+    for adam in adams:
+        TraceableAdam.adopt(adam)
+    for module in agent.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = FusibleLinear
+    tree_map_only(Tensor, torch._dynamo.mark_static_address, [data, [[*adam.state.values()] for adam in adams]])
+
+    def update(*inputs: Any) -> dict[str, Tensor]:
+        with AllowUnused():
+            metrics = agent.update(*inputs)
+        for adam in adams:
+            adam.zero_grad()  # or the graph would have to keep every gradient as an output
+        return tree_map_only(Tensor, Tensor.detach, metrics)
+
+    torch._dynamo.config.trace_autograd_ops = True
+    options: Any = {
+        "triton.cudagraphs" if "cuda" in device else "cpp_wrapper": True,
+        "fallback_random": True,  # the same random numbers as without the compiler
+        "pattern_matcher": False,  # which would undo FusibleLinear
+    }
+    graph = torch.compile(update, options=options)
+    return lambda *inputs: tree_map_only(Tensor, Tensor.clone, graph(*inputs))  # a replay overwrites its outputs

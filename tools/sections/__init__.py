@@ -1,0 +1,1 @@
+"""How tools/sync.py reads, compares and merges the named sections of a script."""
