@@ -1,31 +1,36 @@
 """Roll out a policy and write its transitions in D4RL's layout.
 
 python benchmark/collect.py --checkpoint runs/mine/best.pt --noise 0.1 --rows 100000 --out mine.hdf5
+
+A D4RL file as the checkpoint regenerates that dataset, with the policy that recorded it.
 """
 
+import hashlib
+import io
 import math
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import gymnasium as gym
 import h5py
 import numpy as np
 import torch
 import tyro
 from tqdm import trange
 
+from collecting.policies import Policy, Recorder, load_clone
 from scripts import SCRIPTS, import_script
 
-Policy = Callable[[np.ndarray], np.ndarray]
+HDF5 = ".hdf5", ".h5"
 
 
 @dataclass
 class Args:
     out: Path  # the .hdf5 or .h5 file to write
-    checkpoint: Path | None = None  # the policy to roll out: a checkpoint, or `load_clone`'s .npz; random if not given
+    checkpoint: Path | None = None  # a checkpoint, a D4RL file with its policy, or a clone's .npz; random if not given
     script: Path | None = None  # the fork that wrote the checkpoint; td3_bc.py and iql.py need not be named
     env: str | None = None  # the task; the checkpoint's if not given
     rows: int = 1_000_000  # number of transitions
@@ -61,19 +66,6 @@ def episode_returns(data: dict[str, np.ndarray]) -> np.ndarray:
     return np.diff(data["rewards"].cumsum(dtype=np.float64)[data["terminals"] | data["timeouts"]], prepend=0)
 
 
-def load_clone(path: Path) -> Policy:
-    """A three-layer ReLU network with a tanh output, on observations standardised by its `mean` and `std`."""
-    net = dict(np.load(path))
-
-    def policy(obs: np.ndarray) -> np.ndarray:
-        x = (obs - net["mean"]) / net["std"]
-        for layer in "01":
-            x = np.maximum(net[f"{layer}/weight"] @ x + net[f"{layer}/bias"], 0)
-        return np.tanh(net["2/weight"] @ x + net["2/bias"])
-
-    return policy
-
-
 def find_script(args: Args) -> Path:
     if args.script or not args.checkpoint:
         return args.script or SCRIPTS["td3_bc"]
@@ -83,32 +75,66 @@ def find_script(args: Args) -> Path:
         return SCRIPTS["td3_bc"]
 
 
+def load_actor(script: ModuleType, args: Args) -> tuple[Policy | None, str | None]:
+    """The policy that `--checkpoint` holds, and the id of the task to run it in."""
+    if args.checkpoint is None:
+        return None, args.env
+    suffix = args.checkpoint.suffix.lower()
+    if suffix not in (".npz", *HDF5):
+        checkpoint = script.load_checkpoint(args.checkpoint)
+        return script.make_policy(checkpoint), args.env or checkpoint["args"]["env"]
+    script.require(args.env, f"a policy in an {suffix} file needs --env")
+    try:
+        return load_clone(args.checkpoint) if suffix == ".npz" else Recorder(args.checkpoint, args.seed), args.env
+    except Exception as error:
+        raise script.InputError(f"{args.checkpoint}: {error}") from error
+
+
+def check_fit(script: ModuleType, policy: Policy, env: Any, env_id: str, seed: int) -> None:
+    with script.blame(f"the policy does not fit {env_id}"):
+        if isinstance(policy, Recorder):
+            sizes = env.observation_space.shape + env.action_space.shape
+            script.require(
+                policy.sizes == sizes, f"its observations and actions have sizes {policy.sizes}, not {sizes}"
+            )
+        else:
+            action = policy(env.reset(seed=seed)[0])
+            script.require(action.shape == env.action_space.shape, f"its actions have the shape {action.shape}")
+
+
+def as_hdf5(data: dict[str, np.ndarray], attributes: dict[str, Any]) -> memoryview:
+    """Made in memory, as h5py crashes when a write to the disk fails."""
+    contents = io.BytesIO()
+    with h5py.File(contents, "w") as file:
+        for key, column in data.items():
+            file.create_dataset(key, data=column, compression="gzip", shuffle=True)
+        file.attrs.update(attributes)
+    return contents.getbuffer()
+
+
 def write_dataset(script: ModuleType, args: Args) -> None:
-    script.require(args.out.suffix.lower() in (".hdf5", ".h5"), "--out must end in .hdf5 or .h5")
+    script.require(args.out.suffix.lower() in HDF5, "--out must end in .hdf5 or .h5")
     script.require(not args.out.exists(), f"{args.out} already exists")
     script.require(args.rows > 0, "--rows must be at least 1")
     script.require(args.seed >= 0 and 0 <= args.noise < math.inf, "--seed and --noise must be finite and not negative")
-    script.require(args.env or args.checkpoint, "give --checkpoint, or --env for random actions")
-    policy, env_id = None, args.env
-    if args.checkpoint and args.checkpoint.suffix.lower() == ".npz":
-        script.require(args.env, "an .npz policy needs --env")
-        with script.blame(args.checkpoint):
-            policy = load_clone(args.checkpoint)
-    elif args.checkpoint:
-        checkpoint = script.load_checkpoint(args.checkpoint)
-        policy, env_id = script.make_policy(checkpoint), args.env or checkpoint["args"]["env"]
-    with script.blame(f"--env {env_id}"):
+    policy, env_id = load_actor(script, args)
+    if not env_id:
+        raise script.InputError("give --checkpoint, or --env for random actions")
+    try:
         env = script.make_env(env_id)
+    except (script.InputError, gym.error.Error, ModuleNotFoundError) as error:
+        raise script.InputError(f"--env {env_id}: {error}") from error
     env.action_space.seed(args.seed + 1)
     policy = policy or (lambda _: env.action_space.sample())
-    with script.blame(f"the policy does not fit {env_id}"):
-        env.step(policy(env.reset(seed=args.seed)[0]))
+    check_fit(script, policy, env, env_id, args.seed)
 
-    with script.blame(args.out), script.atomic_write(args.out) as stream, h5py.File(stream, "w") as file:
+    attributes = {"env": env_id, "noise": args.noise, "seed": args.seed}
+    if isinstance(policy, Recorder):
+        attributes["regenerated_from"] = policy.path.name
+        attributes["regenerated_from_sha256"] = hashlib.sha256(policy.path.read_bytes()).hexdigest()
+    with script.blame(args.out), script.atomic_write(args.out) as file:  # opened first, to fail before the long part
         data = collect(env, policy, args.rows, args.noise, args.seed)
-        for key, column in data.items():
-            file.create_dataset(key, data=column, compression="gzip", shuffle=True)
-        file.attrs.update(env=env_id, noise=args.noise, seed=args.seed)
+        file.write(as_hdf5(data, attributes))
     returns = episode_returns(data)
     print(f"Wrote {args.rows:,} rows of {env_id} to {args.out}, with {len(returns):,} finished episodes")
     if len(returns):

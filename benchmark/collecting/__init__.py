@@ -1,0 +1,1 @@
+"""Policies that benchmark/collect.py can roll out besides checkpoints."""
