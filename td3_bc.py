@@ -10,7 +10,8 @@ Fujimoto and Gu, "A Minimalist Approach to Offline Reinforcement Learning", http
 # requires-python = ">=3.11"
 # dependencies = [
 #     "torch>=2.13", "gymnasium[mujoco]>=1.4", "mujoco>=3.17", "numpy>=2", "tyro>=1.0", "wandb>=0.32",
-#     "h5py>=3.11", "requests>=2.32", "tqdm>=4.66", "imageio-ffmpeg>=0.5",
+#     "h5py>=3.11", "hdf5plugin>=5", "requests>=2.32", "tqdm>=4.66", "imageio>=2.35", "imageio-ffmpeg>=0.5",
+#     "filelock>=3.16", "psutil>=6",
 # ]
 # ///
 
@@ -18,12 +19,12 @@ import copy
 import csv
 import hashlib
 import importlib
+import io
 import json
 import math
 import os
 import re
 import shlex
-import shutil
 import sys
 import time
 import warnings
@@ -34,13 +35,17 @@ from dataclasses import asdict, dataclass, fields
 from functools import partial
 from pathlib import Path
 from typing import IO, Annotated, Any, Literal
+from unittest.mock import Mock
 
 import torch._dynamo  # before mujoco, as Triton crashes if MUJOCO_GL=osmesa has been loaded first  # isort: skip
+import filelock
 import gymnasium as gym
 import h5py
+import hdf5plugin  # noqa: F401, as importing it teaches h5py zstd, Blosc and other compressions
 import imageio
 import mujoco
 import numpy as np
+import psutil
 import requests
 import torch
 import torch.nn.functional as F
@@ -48,6 +53,8 @@ import tyro
 import wandb
 from torch import Tensor, nn
 from tqdm import tqdm, trange
+
+PAPER = "td3_bc"  # the report scores this script, or a fork of it, by that paper's protocol
 
 Tensors = dict[str, Tensor]
 Arrays = dict[str, np.ndarray]
@@ -67,7 +74,7 @@ class Args:
     policy_noise: NonNegative = 0.2  # standard deviation of the noise on the target action
     noise_clip: NonNegative = 0.5  # largest size of that noise
     policy_freq: Count = 2  # critic updates per update of the actor and the targets
-    env: str = "hopper-medium-v2"  # D4RL id, Minari id, or Gymnasium id with --dataset; selects the paper's settings
+    env: str = "hopper-medium-v2"  # D4RL or Minari id, or with --dataset a Gymnasium id or none; selects the defaults
     dataset: str | None = None  # .hdf5, .h5 or .npz file to train on instead of the official one
     normalize: OnOff = True  # standardise observations by the dataset's mean and standard deviation
     seed: Annotated[int, 0, 2**32 - 1] = 0  # seeds the weights, the batches and the evaluation's start states
@@ -92,11 +99,17 @@ class Args:
     device: str = "cuda" if torch.cuda.is_available() else "cpu"  # where the dataset and the networks live
     compile: bool = False  # compile the whole update: a slower start, then a faster run
     precision: Literal["fp32", "bf16"] = "fp32"  # of the hidden layers' products while training
+    init_from: str | None = None  # start a new run from this checkpoint's weights
 
 
 def paper_settings(family: str) -> Args:
     """The defaults for the ids that start with `family`."""
     return Args(normalize=family != "antmaze")  # the paper did not normalise there
+
+
+def task_settings(task: str) -> Args:
+    """The defaults for one id. The paper tuned nothing by dataset."""
+    return paper_settings(task.split("-")[0])
 
 
 def prepare(data: Tensors, args: Args) -> Tensors:
@@ -343,6 +356,11 @@ class D4RLPhysics(gym.Wrapper):
         return obs, reward, terminated, truncated, info
 
 
+def more_tasks() -> Any:
+    with blame("needs offline_tasks, which plain-offline-rl's requirements.txt installs", ImportError):
+        return importlib.import_module("offline_tasks")
+
+
 def make_env(env_id: str, render_mode: str | None = None) -> Env:
     """The environment that scores are measured in. Its metadata has any reference scores and official dataset."""
     mujoco.set_mju_user_warning(warnings.warn)  # instead of a log file in the working folder
@@ -358,11 +376,10 @@ def make_env(env_id: str, render_mode: str | None = None) -> Env:
         )
         env.metadata = env.metadata | {"reference_scores": scores, "dataset_url": url}
     elif env_id in gym.registry or ":" in env_id:
-        env = gym.make(env_id, render_mode=render_mode)
+        options: Row = {"render_mode": render_mode} if render_mode else {}
+        env = gym.make(env_id, disable_env_checker=True, **options)  # the checker breaks if `reset` has to try twice
     else:
-        with blame("other ids need offline_tasks, which `pip install .` in plain-offline-rl installs", ImportError):
-            import offline_tasks
-        env = offline_tasks.make(env_id, render_mode)
+        env = more_tasks().make(env_id, render_mode)
 
     for space in (env.observation_space, env.action_space):
         flat = isinstance(space, gym.spaces.Box) and len(space.shape) == 1
@@ -374,10 +391,31 @@ def make_env(env_id: str, render_mode: str | None = None) -> Env:
 def make_envs(args: Args) -> list[Env]:
     """One for each episode of an evaluation."""
     with blame(f"--env {args.env}", (InputError, OSError, ModuleNotFoundError, gym.error.Error)):
+        if args.env == "none":
+            return [more_tasks().without_simulator(args.dataset)]
         return [make_env(args.env) for _ in range(args.eval_episodes)]
 
 
+def time_limit(env: Env) -> int:
+    """In steps, or 0 if there is none."""
+    return getattr(env.spec, "max_episode_steps", None) or 0
+
+
 # ---- Dataset
+SPELLINGS = {  # each column that we read, and its keys in other tools' files
+    "observations": "",
+    "actions": "",
+    "rewards": "",
+    "next_observations": "next_observation next_obs next_states",
+    "masks": "mask not_dones not_done",  # 0 exactly where bootstrapping stops
+    "terminals": "terminal terminations terminated",
+    "dones": "done",  # which may include time limits
+    "timeouts": "timeout truncations truncated",
+    "episode_terminals": "dones_float",  # an end of either kind
+}
+TELLING = "(?i)term|done|trunc|time.?(out|limit)|mask|discount|start|end|first|last|next|obs|state"  # in a key's name
+
+
 def download(url: str) -> Path:
     """The file's place in D4RL's own cache, after fetching it if it is not there."""
     host, name = url.replace("http:", "https:").rsplit("/", 1)
@@ -409,53 +447,94 @@ def find_dataset(args: Args, env: Env) -> Path:
     return Path(path or download(url)).expanduser()
 
 
+def open_dataset(path: Path) -> Any:
+    """Neither reader unpickles."""
+    return np.lib.npyio.NpzFile(path) if path.suffix.lower() == ".npz" else h5py.File(path)
+
+
+def find_keys(file: Any) -> dict[str, str]:
+    """The key of each column that the file has."""
+    keys: dict[str, str] = {}
+    for name, others in SPELLINGS.items():
+        for key in filter(file.__contains__, [name, *others.split()]):
+            keys.setdefault(name, key)
+    for name in ("observations", "actions", "rewards"):
+        require(name in keys, f"no key '{name}' among {list(file)[:10]}")
+    for key in sorted({*file} - {*keys.values()}):
+        if re.search(TELLING, key):
+            warnings.warn(f"the dataset's key '{key}' is not used. If it should be, rename it to one of {[*SPELLINGS]}")
+    return keys
+
+
 def read_columns(path: Path, env: Env) -> Arrays:
-    """The columns that we know, as checked float32 arrays."""
+    """The columns that we know, under our names, as checked float32 arrays."""
     vectors = {
         "observations": env.observation_space.shape,
         "next_observations": env.observation_space.shape,
         "actions": env.action_space.shape,
     }
-    scalars = ["rewards", "terminals", "terminations", "dones", "timeouts", "truncations", "episode_terminals"]
-    reader: Any = np.lib.npyio.NpzFile if path.suffix.lower() == ".npz" else h5py.File  # neither unpickles
     columns: Arrays = {}
-    with reader(path) as file:
-        for key in ("observations", "actions", "rewards"):
-            require(key in file, f"no key '{key}' among {list(file)[:10]}")
-        for key in filter(file.__contains__, [*vectors, *scalars]):
+    with open_dataset(path) as file:
+        keys = find_keys(file)
+        with blame("rewards", Exception):
+            rows = len(file["rewards"])
+        require(rows, "has no rows")
+        row_bytes = 4 * (np.sum([*vectors.values()]) + 3)
+        needed = rows / 1e9 * row_bytes
+        free = psutil.virtual_memory().available / 1e9
+        require(needed < free, f"its {rows:,} rows need {needed:,.1f} GB of memory, but {free:.1f} GB are free")
+        for name, key in keys.items():
+            shape = rows, *vectors.get(name, ())
             with blame(key, Exception), np.errstate(over="ignore"):
-                column = file[key][()].astype(np.float32, order="C", casting="same_kind", copy=False)
-                rows = len(columns.get("observations", column))
-            shape = rows, *vectors.get(key, ())
-            require(rows, f"{key}: has no rows")
-            fits = column.shape in (shape, (*shape, 1)) or (*column.shape, 1) == shape
-            require(fits, f"{key}: has shape {column.shape}, but the task needs {shape}")
+                stored = file[key]
+                fits = stored.shape in (shape, (*shape, 1)) or (*stored.shape, 1) == shape
+                require(fits, f"has shape {stored.shape}, but the task needs {shape} for {rows} rewards")
+                column = stored[()].astype(np.float32, order="C", casting="same_kind", copy=False)
             finite = np.isfinite(column)
             require(finite.all(), f"{key}: NaN or infinity in row {finite.argmin() * rows // finite.size}")
-            columns[key] = column.reshape(shape)
+            columns[name] = column.reshape(shape)
+    filled = any(columns[name][-1].any() for name in columns if name != "masks")
+    require(filled, "ends in a row of zeros, as a buffer does that was saved with its unfilled rows. Cut those off")
     return columns
+
+
+def find_ends(file: Arrays, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows that are terminations, that are time limits, and that end an episode in any way."""
+    names = file.keys() & {"terminals", "dones", "timeouts", "episode_terminals"}
+    flags = {name: file[name] != 0 for name in names}
+    if "masks" in file:
+        flags["masks"] = file["masks"] == 0
+    deciding = next(filter(flags.__contains__, ["masks", "terminals", "dones"]), "")
+    require(deciding, "no key 'terminals', 'dones' or 'masks'")
+    terminals = flags[deciding]
+    ends = np.any([*flags.values()], 0)
+    timeouts = flags.get("timeouts", False) | ends & ~terminals
+    in_doubt = "timeouts" not in flags and not timeouts.any()
+    if "next_observations" in file:
+        in_doubt &= deciding == "dones"
+        for end, start in zip(file["next_observations"].T, file["observations"].T, strict=True):  # takes little memory
+            ends[:-1] |= abs(end[:-1] - start[1:]) > 1e-6
+    if in_doubt:
+        warnings.warn(f"the dataset has no 'timeouts', so the task's step limit ({limit or None}) stands in for them")
+        rows = np.arange(len(ends))
+        starts = np.maximum.accumulate(rows * np.roll(ends, 1))
+        timeouts = (rows + 1 - starts) % (limit or math.inf) == 0
+    if deciding == "dones":
+        terminals = terminals & ~timeouts
+    return terminals, timeouts, ends | timeouts
 
 
 def load_dataset(path: str | Path, env: Env) -> Arrays:
     """A file's transitions in file order, before any normalisation. `terminals` never marks a time limit."""
     with blame(path, (OSError, InputError, zipfile.BadZipFile)):
         file = read_columns(Path(path), env)
-    terminal_keys = [key for key in ("terminals", "terminations", "dones") if key in file]
-    require(terminal_keys, f"{path}: no key 'terminals', 'terminations' or 'dones'")
-    terminals = file[terminal_keys[0]] != 0
-    either_end = file.get("episode_terminals", 0) != 0  # d3rlpy's flag
-    timeouts = file.get("timeouts", file.get("truncations", either_end & ~terminals)) != 0
-    if terminal_keys[0] == "dones":
-        terminals &= ~timeouts
-
+        terminals, timeouts, ends = find_ends(file, time_limit(env))
     data = {key: file.pop(key) for key in ("observations", "actions", "rewards")}
     data["terminals"] = terminals
-    data["episode_ends"] = terminals | timeouts
+    data["episode_ends"] = ends
     if "next_observations" in file:
         data["next_observations"] = file["next_observations"]
     else:  # the following row has the next observation, except after a time limit
-        if not file.keys() & {"timeouts", "truncations", "episode_terminals"}:
-            warnings.warn(f"{path} has no 'timeouts', so no episode is taken to end at a time limit")
         rows = np.flatnonzero(~timeouts[:-1])
         require(len(rows), f"{path}: no row has a next observation")
         data["episode_ends"][:-1] |= timeouts[1:]
@@ -463,9 +542,6 @@ def load_dataset(path: str | Path, env: Env) -> Arrays:
         data = {key: data.pop(key)[rows] for key in list(data)}
         data["next_observations"] = following
 
-    # A jump between two rows ends an episode too. One component at a time takes little memory
-    for end, start in zip(data["next_observations"].T, data["observations"].T, strict=True):
-        data["episode_ends"][:-1] |= abs(end[:-1] - start[1:]) > 1e-6
     data["episode_ends"][-1] = True
     outside = (data["actions"] < env.action_space.low) | (data["actions"] > env.action_space.high)
     if outside.any():
@@ -473,8 +549,8 @@ def load_dataset(path: str | Path, env: Env) -> Arrays:
     return data
 
 
-def load_tensors(path: Path, env: Env, args: Args) -> tuple[Tensors, Tensors]:
-    """The dataset in the agent's units on the device, and the scaling that leads to those units."""
+def load_tensors(path: Path, env: Env, args: Args, kept: Tensors | None = None) -> tuple[Tensors, Tensors]:
+    """The dataset in the agent's units on the device, and their scaling. That of observations may be `kept`."""
     columns = load_dataset(path, env)
     data = {key: torch.from_numpy(column).float() for key, column in columns.items()}
     std, mean = torch.std_mean(data["observations"], 0, correction=0)
@@ -486,6 +562,8 @@ def load_tensors(path: Path, env: Env, args: Args) -> tuple[Tensors, Tensors]:
         "action_center": (high + low) / 2,
         "action_radius": (high - low) / 2,
     }
+    if kept:
+        scaling |= {key: kept[key].cpu() for key in ("obs_mean", "obs_std")}
     for key in ("observations", "next_observations"):
         data[key].sub_(scaling["obs_mean"]).div_(scaling["obs_std"])
     data["actions"].sub_(scaling["action_center"]).div_(scaling["action_radius"])
@@ -515,17 +593,25 @@ def load_policy(path: str | Path) -> Policy:
     return make_policy(load_checkpoint(path))
 
 
+def reset(env: Env, seed: int, episode: int) -> Any:
+    try:
+        return env.reset(seed=(seed << 32) + episode)[0]
+    except (ValueError, TypeError, OverflowError):  # its generator takes only 32 bits, as NumPy's RandomState does
+        short = np.random.SeedSequence([seed, episode]).generate_state(1)
+        return env.reset(seed=short.item())[0]
+
+
 @torch.random.fork_rng(devices=[])  # an actor that samples must not move the run's random state
 def evaluate(policy: Policy, envs: list[Env], seed: int) -> Row:
     """One episode in each environment, side by side. The start states depend on `seed`, and no two seeds share one."""
+    if "blank_result" in envs[0].metadata:  # there is no simulator
+        return envs[0].metadata["blank_result"]
     torch.default_generator.manual_seed(seed)
-    running = {}
-    for i, env in enumerate(envs):
-        running[i], _ = env.reset(seed=(seed << 32) + i)
+    running = {i: reset(env, seed, i) for i, env in enumerate(envs)}
     returns = np.zeros(len(envs))
     steps = 0
     successes: dict = {}
-    while running:
+    for _ in range(max(time_limit(envs[0]), 100_000)):
         actions = policy(np.array(list(running.values())))
         for i, action in zip(list(running), actions, strict=True):
             running[i], reward, terminated, truncated, info = envs[i].step(action)
@@ -535,6 +621,10 @@ def evaluate(policy: Policy, envs: list[Env], seed: int) -> Row:
                 successes[i] = successes.get(i) or bool(info["success"])
             if terminated or truncated:
                 del running[i]
+        if not running:
+            break
+    else:
+        warnings.warn("episodes were cut at 100,000 steps: register the environment with max_episode_steps")
 
     mean = float(returns.mean())
     std = float(returns.std())
@@ -550,6 +640,8 @@ def evaluate(policy: Policy, envs: list[Env], seed: int) -> Row:
 
 
 def describe(result: Row) -> str:
+    if result["return_mean"] is None:
+        return "no simulator, so no score"
     score = "no reference scores" if result["normalized_score"] is None else f"score {result['normalized_score']:.1f}"
     return f"return {result['return_mean']:.1f} +- {result['return_std']:.1f}, {score}"
 
@@ -567,13 +659,20 @@ def record_video(policy: Policy, args: Args, path: Path) -> None:
     print(f"Video    {path}")
 
 
+def check_sizes(checkpoint: Checkpoint, env: Env) -> None:
+    sizes = env.observation_space.shape + env.action_space.shape
+    trained = len(checkpoint["scaling"]["obs_mean"]), len(checkpoint["scaling"]["action_center"])
+    require(sizes == trained, f"the task has observations and actions of sizes {sizes}, but the checkpoint {trained}")
+
+
 def evaluate_checkpoint(args: Args) -> None:
     path = Path(str(args.evaluate))
     checkpoint = load_checkpoint(path)
+    require(args.env != "none", "--evaluate needs a simulator: give --env")
     envs = make_envs(args)
-    sizes = envs[0].observation_space.shape + envs[0].action_space.shape
-    trained = len(checkpoint["scaling"]["obs_mean"]), len(checkpoint["scaling"]["action_center"])
-    require(sizes == trained, f"{args.env} has observations and actions of sizes {sizes}, but {path} has {trained}")
+    check_sizes(checkpoint, envs[0])
+    can_render = "rgb_array" in envs[0].metadata.get("render_modes", [])
+    require(can_render or not args.capture_video, f"--env {args.env} cannot render a video")
     policy = make_policy(checkpoint)
     result = evaluate(policy, envs, args.seed)
     print(f"{args.env}, {len(envs)} episodes: {describe(result)}")
@@ -588,6 +687,7 @@ def evaluate_checkpoint(args: Args) -> None:
 # ---- Checkpoints
 FORMAT = 1
 SCRIPT = Path(__file__).stem
+SOURCE = Path(__file__).read_bytes()  # now, as the file may be edited while it runs
 
 
 @contextmanager
@@ -657,13 +757,19 @@ def snapshot(agent: Agent, device: str) -> Checkpoint:
     }
 
 
-def restore(agent: Agent, device: str, checkpoint: Checkpoint) -> None:
+def load_weights(agent: Agent, checkpoint: Checkpoint, kind: Any = nn.Module) -> None:
+    """And the state of whatever else of this `kind` the agent holds."""
     parts = find_state(agent)
     with blame("the checkpoint does not fit this script's agent"):
         agent.load_state_dict(checkpoint["agent"])
         for path, state in checkpoint["optimizers"].items():
             require(path in parts, f"it has no {path}")
-            parts[path].load_state_dict(state)
+            if isinstance(parts[path], kind):
+                parts[path].load_state_dict(state)
+
+
+def restore(agent: Agent, device: str, checkpoint: Checkpoint) -> None:
+    load_weights(agent, checkpoint, object)
     rng = checkpoint["rng"]
     torch.set_rng_state(rng["cpu"].cpu())
     if "cuda" in device and rng["cuda"] is not None:
@@ -671,43 +777,59 @@ def restore(agent: Agent, device: str, checkpoint: Checkpoint) -> None:
 
 
 def best(evals: list[Row]) -> Row:
-    return max(evals, key=lambda row: row["return_mean"])
+    """Empty if there is no score."""
+    scored = [row for row in evals if row["return_mean"] is not None]
+    return max(scored, key=lambda row: row["return_mean"], default={})
+
+
+def write_if_changed(path: Path, contents: bytes) -> None:
+    with blame(f"cannot write {path}"):
+        if not path.exists() or path.read_bytes() != contents:
+            with atomic_write(path) as file:
+                file.write(contents)
+
+
+def mend(folder: Path, evals: list[Row]) -> None:
+    """Write the files that follow from `last.pt`."""
+    text = io.StringIO()
+    table = csv.DictWriter(text, evals[-1], lineterminator="\n")
+    table.writeheader()
+    table.writerows(evals)
+    write_if_changed(folder / "evals.csv", text.getvalue().encode())
+    if best(evals) is evals[-1]:
+        write_if_changed(folder / "best.pt", (folder / "last.pt").read_bytes())
 
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:
-    """`last.pt` holds the whole record and is written last, so a resume mends the other files."""
-    evals = checkpoint["evals"]
-    with atomic_write(folder / "evals.csv", "w") as file:
-        table = csv.DictWriter(file, evals[-1], lineterminator="\n")
-        table.writeheader()
-        table.writerows(evals)
-    if best(evals) is evals[-1]:
-        with atomic_write(folder / "best.pt") as file:
-            torch.save(checkpoint, file)
     with atomic_write(folder / "last.pt") as file:
         torch.save(checkpoint, file)
+    mend(folder, checkpoint["evals"])
 
 
 # ---- Tracking
 def start_wandb(args: Args, folder: Path, **options: Any) -> wandb.Run:
-    """Online for a user who is logged in, if W&B answers. Otherwise offline."""
+    """Online for a user who is logged in, if W&B answers. Otherwise offline, and failing that not at all."""
     options |= {"project": args.wandb_project, "entity": args.wandb_entity}
     name = os.getenv("WANDB_NAME", f"{SCRIPT}-{args.env}-{args.seed}")
-    start = partial(wandb.init, dir=folder, name=name, **options)
-    settings = wandb.Settings(silent=True, finish_timeout=60, reinit="finish_previous")
-    online = wandb.setup(settings).settings.mode == "online"
-    try:
-        anonymous = online and not wandb.login(prompt=False, verify=False)
-        run = start(mode="offline" if anonymous else None)
-    except wandb.Error as error:
-        warnings.warn(f"W&B failed, so this run is offline: {error}")
-        run = start(mode="offline")
-    run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
-    if not run.disabled:
-        source = shutil.copy(__file__, run.dir)
-        run.save(source, base_path=run.dir, policy="now", glob=False)
-        print("W&B     ", run.url or f"offline; upload with: wandb sync {shlex.quote(run.settings.sync_dir)}")
-    return run
+    offline: Row = {"mode": "offline", "x_service_wait": 60}
+    for overrides in ({}, offline):
+        try:
+            settings = wandb.Settings(silent=True, finish_timeout=60, reinit="finish_previous", **overrides)
+            online = wandb.setup(settings).settings.mode == "online"
+            anonymous = online and not wandb.login(prompt=False, verify=False)
+            run = wandb.init(dir=folder, name=name, mode="offline" if anonymous else None, **options)
+            run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
+            if not run.disabled:
+                source = Path(run.dir, Path(__file__).name)
+                source.write_bytes(SOURCE)
+                run.save(source, base_path=run.dir, policy="now", glob=False)
+                print("W&B     ", run.url or f"offline; upload with: wandb sync {shlex.quote(run.settings.sync_dir)}")
+            return run
+        except Exception as error:
+            warnings.warn(f"W&B failed, so this run is {'not tracked' if overrides else 'offline'}: {error}")
+            with suppress(Exception):
+                wandb.teardown()  # which frees the run's id
+    return Mock(id=options.get("id"))  # takes any call, and does nothing
 
 
 def log(run: wandb.Run, prefix: str, row: Row) -> None:
@@ -731,8 +853,13 @@ class Progress:
         self.steps = trange(self.lap_step + 1, total + 1, initial=self.lap_step, total=total, disable=None)
 
     def log_losses(self, step: int, metrics: Tensors, agent: Agent) -> None:
-        losses = {key: torch.as_tensor(metrics[key]).float().mean().item() for key in metrics}
-        finite = all(param.isfinite().all() for param in agent.parameters())
+        losses = {}
+        for key, value in metrics.items():
+            losses[key] = torch.as_tensor(value).float().mean().item()
+        optimizers = [part for part in find_state(agent).values() if isinstance(part, torch.optim.Optimizer)]
+        states = [state for optimizer in optimizers for state in optimizer.state.values()]
+        moments = [value for state in states for value in state.values() if torch.is_tensor(value)]
+        finite = all(value.isfinite().all() for value in [*agent.parameters(), *moments])
         require(finite, f"training diverged by step {step:,}: {losses}. {self.folder} keeps the last good checkpoint")
         if step > 0:
             speed = (step - self.lap_step) / (time.perf_counter() - self.lap_time)
@@ -753,40 +880,117 @@ class Progress:
         self.lap_time = time.perf_counter()
 
 
-# ---- Run
+# ---- Run folder
 MAY_CHANGE_ON_RESUME = {"dataset", "run_dir", "resume", "device", "compile", "precision"}
 MAY_CHANGE_ON_RESUME |= {"log_freq", "wandb_project", "wandb_entity"}
 
 
+def find_folder(args: Args) -> Path:
+    new = f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    return Path(args.run_dir or new).expanduser()
+
+
 def open_checkpoint(folder: Path, args: Args) -> Checkpoint:
     """The checkpoint to go on from: the folder's last, or one with no evaluations yet."""
-    taken = any((folder / name).exists() for name in ("config.json", "evals.csv", "last.pt", "best.pt"))
-    require(args.resume or not taken, f"{folder} already holds a run: pass --resume, or another --run-dir")
+    config = folder / "config.json"
+    ours = not config.exists() or b'"dataset_sha256"' in config.read_bytes()
+    require(ours, f"{config} is not a run's: move it, or pass another --run-dir")
     new = asdict(args)
     if not (folder / "last.pt").exists():
-        return {"format": FORMAT, "script": SCRIPT, "args": new, "evals": []}
+        results = [name for name in ("evals.csv", "best.pt") if (folder / name).exists()]
+        require(not results, f"{folder} holds {results} but no last.pt: move them, or pass another --run-dir")
+        return {"format": FORMAT, "script": SCRIPT, "args": new, "evals": [], "parts": []}
 
+    require(args.resume, f"{folder} already holds a run: pass --resume, or another --run-dir")
     checkpoint = load_checkpoint(folder / "last.pt", args.device)
     require(checkpoint["script"] == SCRIPT, f"cannot resume {folder}: it is a run of {checkpoint['script']}.py")
     old = asdict(Args(**checkpoint["args"]))
-    changed = [f"--{key} {old[key]}" for key in old if old[key] != new[key] and key not in MAY_CHANGE_ON_RESUME]
+    free = MAY_CHANGE_ON_RESUME
+    if new["max_timesteps"] > old["max_timesteps"]:
+        print(f"Longer   than its {old['max_timesteps']:,} updates. From here on, any schedule follows the new length")
+        free = free | {"max_timesteps"}
+    changed = [f"--{key} {old[key]}" for key in old if old[key] != new[key] and key not in free]
     require(not changed, f"cannot resume {folder}: it has {', '.join(changed)}")
+    checkpoint.setdefault("parts", [{"step": 0, "source": None, "precision": old["precision"]}])  # of the first release
     return checkpoint | {"args": new}
 
 
-def write_config(folder: Path, args: Args, **facts: Any) -> Row:
-    versions = {library.__name__: str(library.__version__) for library in (torch, gym, mujoco)}
-    config = dict(asdict(args), script=SCRIPT, **facts, versions=versions)
-    with blame(f"--run-dir {folder}"), atomic_write(folder / "config.json", "w") as file:
-        json.dump(config, file, indent=2)
-    for leftover in folder.glob("*.partial"):
-        leftover.unlink()
+@contextmanager
+def own(folder: Path, args: Args) -> Iterator[None]:
+    """Keep other processes out of the folder, by a lock that the system drops when this one ends."""
+    with blame(f"--run-dir {folder}"):
+        folder.mkdir(parents=True, exist_ok=True)
+    with blame(f"another process is training in {folder}", filelock.Timeout):
+        lock = filelock.FileLock(folder / ".run.lock").acquire(timeout=0)
+    with lock:
+        open_checkpoint(folder, args)  # again, as another run may have come and gone since
+        for name in ("config.json", "evals.csv", "last.pt", "best.pt"):
+            for leftover in folder.glob(f"{name}.{'[0-9a-f]' * 16}.partial"):
+                leftover.unlink()
+        try:
+            yield
+        except KeyboardInterrupt:
+            print(f"\nStopped. To go on, repeat the command with --run-dir {shlex.quote(str(folder))} --resume")
+            raise
+
+
+def write_config(folder: Path, checkpoint: Checkpoint, **facts: Any) -> Row:
+    """Describe the run, and keep its source. Each start or resume begins a new one of its `parts`."""
+    source = f"source-{hashlib.sha256(SOURCE).hexdigest()[:8]}.py"
+    write_if_changed(folder / source, SOURCE)
+    args = checkpoint["args"]
+    step = max((row["step"] for row in checkpoint["evals"]), default=0)
+    part = {"step": step, "source": source, "precision": args["precision"], "command": shlex.join(sys.orig_argv)}
+    checkpoint["parts"].append(part)
+    paper = asdict(task_settings(task_name(args["env"])))
+    changes = {key: args[key] for key in args if args[key] != paper[key]}
+    provenance = {"paper": PAPER, "changes": changes, "parts": checkpoint["parts"]}
+    versions = {library.__name__: str(library.__version__) for library in (torch, gym, mujoco, np)}
+    config = dict(args, script=SCRIPT, **facts, versions=versions, provenance=provenance)
+    write_if_changed(folder / "config.json", json.dumps(config, indent=2).encode())
     return config
 
 
+def begin(agent: Agent, folder: Path, checkpoint: Checkpoint, **facts: Any) -> wandb.Run:
+    args = Args(**checkpoint["args"])
+    config = write_config(folder, checkpoint, **facts)
+    size = sum(param.numel() for param in agent.parameters() if param.requires_grad)
+    print(f"Agent    {SCRIPT}, {size:,} parameters, on {args.device}")
+    print(f"Folder   {folder}")
+    run = start_wandb(args, folder, config=config, id=checkpoint.get("wandb_id"), resume="allow")
+    checkpoint["wandb_id"] = run.id
+    for row in checkpoint["evals"]:  # a killed run may not have sent them
+        log(run, "eval", row)
+    return run
+
+
+def summarise(evals: list[Row]) -> None:
+    for name, row in [("Last", evals[-1]), ("Best", best(evals))]:
+        if row:
+            print(f"{name}     {describe(row)}, at step {row['step']:,}")
+
+
+# ---- Run
+def load_start(args: Args, env: Env) -> Checkpoint:
+    start = load_checkpoint(str(args.init_from))
+    check_sizes(start, env)
+    for key in ("hidden_sizes", "activation", "layer_norm"):
+        theirs = start["args"].get(key)
+        require(vars(args).get(key) == theirs, f"--init-from {args.init_from} needs --{key} {theirs}")
+    return start
+
+
+def warn_of_older_reading(path: Path, shapes: Row, checkpoint: Checkpoint) -> None:
+    """The first release, whose runs kept no source, knew fewer keys and counted no time limits."""
+    known = "(next_)?observations|(episode_)?terminals|terminations|timeouts|truncations"
+    with open_dataset(path) as file:
+        new_keys = [key for key in file if re.search(TELLING, key) and not re.fullmatch(known, key)]
+    if new_keys or shapes != checkpoint["shapes"]:
+        warnings.warn(f"the version that began this run may have misread {path}, so it is safer to start afresh")
+
+
 def train(args: Args) -> None:
-    new_folder = f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-    folder = Path(args.run_dir or new_folder).expanduser()
+    folder = find_folder(args)
     check_device(args)
     checkpoint = open_checkpoint(folder, args)
     evals = checkpoint["evals"]
@@ -798,43 +1002,56 @@ def train(args: Args) -> None:
     same_data = checkpoint.setdefault("dataset_sha256", sha256) == sha256
     require(same_data, f"cannot resume {folder}: the dataset's contents differ")
     if evals and evals[-1]["step"] == args.max_timesteps:
+        mend(folder, evals)
         print(f"{folder} is finished: {describe(evals[-1])}")
         return
 
+    start = load_start(args, envs[0]) if args.init_from and not evals else checkpoint
     torch.manual_seed(args.seed)
-    data, checkpoint["scaling"] = load_tensors(path, envs[0], args)
+    data, checkpoint["scaling"] = load_tensors(path, envs[0], args, start.get("scaling"))
     data = prepare(data, args)
-    checkpoint["shapes"] = {key: tuple(column.shape) for key, column in data.items()}
+    shapes = {key: tuple(column.shape) for key, column in data.items()}
     with torch.device(args.device):
-        agent = Agent(checkpoint["shapes"], args)
+        agent = Agent(shapes, args)
     if evals:
         restore(agent, args.device, checkpoint)
+        if not checkpoint["parts"][-1]["source"]:
+            warn_of_older_reading(path, shapes, checkpoint)
+    elif args.init_from:
+        load_weights(agent, start)
+    checkpoint["shapes"] = shapes
 
-    config = write_config(folder, args, dataset_path=str(path.resolve()), dataset_sha256=sha256)
-    size = sum(param.numel() for param in agent.parameters() if param.requires_grad)
-    print(f"Dataset  {path}, {len(data['actions']):,} rows, scored in {args.env}")
-    print(f"Agent    {SCRIPT}, {size:,} parameters, on {args.device}")
-    print(f"Folder   {folder}")
-    run = start_wandb(args, folder, config=config, id=checkpoint.get("wandb_id"), resume="allow")
-    checkpoint["wandb_id"] = run.id
-    for row in evals:  # a killed run may not have sent them
-        log(run, "eval", row)
-
-    fit(agent, data, envs, run, folder, checkpoint)
-    print(f"Last     {describe(evals[-1])}, at step {args.max_timesteps:,}")
-    print(f"Best     {describe(best(evals))}, at step {best(evals)['step']:,}")
+    with own(folder, args):
+        if evals:
+            mend(folder, evals)
+        print(f"Dataset  {path}, {len(data['actions']):,} rows, for --env {args.env}")
+        run = begin(agent, folder, checkpoint, dataset_path=str(path.resolve()), dataset_sha256=sha256)
+        fit(agent, data, envs, run, folder, checkpoint)
+    summarise(evals)
 
 
 # ---- Command line
+def task_name(env_id: str) -> str:
+    return re.sub("^(legacy|d4rl)/", "", env_id)
+
+
+def from_wandb_sweep(word: str) -> list[str]:
+    """W&B's agents write switches as --compile=True, and tuples as --hidden_sizes=[256, 256]."""
+    flag, _, value = word.partition("=")
+    name = flag.removeprefix("--").replace("-", "_")
+    if Args.__annotations__.get(name) is bool:
+        return {"True": [flag], "False": []}.get(value, [word])
+    if isinstance(getattr(Args, name, None), tuple):
+        return [flag, *re.findall(r"[^][(), ']+", value)]
+    return [word]
+
+
 def parse_args(argv: list[str] | None = None) -> Args:
     """Flags override the paper's settings for the task, or with --evaluate the checkpoint's settings."""
-    parse = partial(tyro.cli, Args, args=argv, description=__doc__, config=[tyro.conf.FlagCreatePairsOff])
-    args = parse(default=paper_settings("hopper"))
-    if args.evaluate:
-        defaults = Args(**load_checkpoint(args.evaluate)["args"])
-    else:
-        task = re.sub("^(legacy|d4rl)/", "", args.env)
-        defaults = paper_settings(task.split("-")[0])
+    words = [part for word in (sys.argv[1:] if argv is None else argv) for part in from_wandb_sweep(word)]
+    parse = partial(tyro.cli, Args, args=words, description=__doc__, config=[tyro.conf.FlagCreatePairsOff])
+    args = parse(default=task_settings(Args.env))
+    defaults = Args(**load_checkpoint(args.evaluate)["args"]) if args.evaluate else task_settings(task_name(args.env))
     args = parse(default=defaults)
 
     for field in fields(args):
@@ -843,6 +1060,8 @@ def parse_args(argv: list[str] | None = None) -> Args:
                 value = getattr(args, field.name)
                 valid = all(low <= number <= high and abs(number) < math.inf for number in np.ravel(value))
                 require(valid, f"--{field.name} must be a finite number in [{low}, {high}], not {value}")
+    with blame("--wandb-project", wandb.Error):
+        wandb.Settings(project=args.wandb_project or os.getenv("WANDB_PROJECT"))
     require(args.run_dir or not args.resume, "--resume needs --run-dir")
     require(args.evaluate or not args.capture_video, "--capture-video needs --evaluate CHECKPOINT")
     return args
@@ -863,4 +1082,7 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -22,7 +22,7 @@ import tyro
 from tqdm import trange
 
 from collecting.policies import Policy, Recorder, load_clone
-from scripts import SCRIPTS, import_script
+from running.scripts import SCRIPTS, author_of, import_script
 
 HDF5 = ".hdf5", ".h5"
 
@@ -64,15 +64,6 @@ def collect(env: Any, policy: Policy, rows: int, noise: float, seed: int) -> dic
 def episode_returns(data: dict[str, np.ndarray]) -> np.ndarray:
     """Of the finished episodes."""
     return np.diff(data["rewards"].cumsum(dtype=np.float64)[data["terminals"] | data["timeouts"]], prepend=0)
-
-
-def find_script(args: Args) -> Path:
-    if args.script or not args.checkpoint:
-        return args.script or SCRIPTS["td3_bc"]
-    try:
-        return SCRIPTS[torch.load(args.checkpoint, map_location="cpu", weights_only=True)["script"]]
-    except Exception:  # a fork's checkpoint or a broken one, which the script's own loader will tell apart
-        return SCRIPTS["td3_bc"]
 
 
 def load_actor(script: ModuleType, args: Args) -> tuple[Policy | None, str | None]:
@@ -144,7 +135,7 @@ def write_dataset(script: ModuleType, args: Args) -> None:
 def main(argv: list[str] | None = None) -> None:
     args = tyro.cli(Args, args=argv, description=__doc__)
     torch.set_num_threads(1)
-    script = import_script(find_script(args))
+    script = import_script(args.script or SCRIPTS.get(author_of(args.checkpoint) or "", SCRIPTS["td3_bc"]))
     try:
         write_dataset(script, args)
     except script.InputError as error:

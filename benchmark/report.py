@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from curves import Panels, draw
-from estimates import Scores, improvement, interval, iqm
-from records import Run, describe, group, read_csv, read_runs
-from scripts import ROOT
-from tables import Row, csv_text, latex, latex_text, markdown, markdown_text
+from reporting.curves import Panels, draw
+from reporting.estimates import Scores, improvement, interval, iqm
+from reporting.records import Run, describe, group, read_csv, read_runs
+from reporting.tables import Row, csv_text, latex, latex_text, markdown, markdown_text
+from running.scripts import ROOT
 
 PUBLISHED = {(row["script"], row["dataset"]): row for row in read_csv(ROOT / "benchmark/data/published.csv")}
 PROTOCOLS = {1: "last evaluation", 10: "mean of the last 10 evaluations"}

@@ -8,10 +8,10 @@ from statistics import mean, stdev
 
 import tyro
 
-from curves import COLOURS, Curve, Panels, draw
-from records import read_csv, read_runs
-from scripts import ROOT
-from tables import markdown
+from reporting.curves import COLOURS, Curve, Panels, draw
+from reporting.records import read_csv, read_runs
+from reporting.tables import markdown
+from running.scripts import ROOT
 
 OURS, AUTHORS = ROOT / "benchmark/data/samples.csv", ROOT / "benchmark/data/samples_by_authors.csv"
 STYLES = {

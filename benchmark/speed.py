@@ -22,8 +22,8 @@ import torch
 import tyro
 from tqdm import trange
 
-from scripts import DEMO, SCRIPTS, import_script
-from tables import markdown
+from reporting.tables import markdown
+from running.scripts import DEMO, SCRIPTS, import_script
 
 MODES = ["", "--compile", "--compile --precision bf16"]
 LIMIT = "the 256 x 256 products alone"

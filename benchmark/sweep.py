@@ -20,9 +20,9 @@ from typing import Annotated, Any
 
 import tyro
 
-from launch import CORES, Job, run_locally, submit
-from scripts import SCRIPTS, import_script
-from suites import SUITES, Suite
+from running.launch import CORES, Job, run_locally, submit
+from running.scripts import SCRIPTS, import_script
+from running.suites import SUITES, Suite
 
 
 @dataclass

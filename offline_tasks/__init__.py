@@ -2,6 +2,8 @@
 
 import csv
 import difflib
+import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+
+from offline_tasks.no_simulator import from_file as without_simulator
+
+__all__ = ["TASKS", "make", "without_simulator"]
 
 with Path(__file__).with_name("tasks.csv").open(newline="") as _file:
     TASKS = {row["id"]: row for row in csv.DictReader(_file)}
@@ -26,6 +32,25 @@ EXTRAS = {
     **{"gymnasium_robotics": "robotics", "minari": "minari"},
     **dict.fromkeys(["pybullet", "pybullet_envs_gymnasium"], "bullet"),
 }
+SUCCESSORS = {  # of the ids that D4RL itself renamed or withdrew
+    r"(.*)-mixed-v0": r"\1-medium-replay-v0",
+    r"(.*)-demos-v0": r"\1-human-v0",
+    r"(maze2d-.*)-v0": r"\1-v1",
+    r"(antmaze-.*)-v1": r"\1-v2",
+}
+
+
+def minari_folder() -> Path:
+    return Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari/datasets"))
+
+
+def advice(name: str) -> str:
+    for pattern, replacement in SUCCESSORS.items():
+        successor = re.sub(pattern, replacement, name)
+        if successor in TASKS:
+            return f"D4RL replaced this id by {successor}"
+    closest = difflib.get_close_matches(name, [*TASKS, *(key for key in gym.registry if "/" not in key)], cutoff=0.3)
+    return f"unknown id. The closest are {', '.join(closest or ['hopper-medium-v2'])}"
 
 
 def make(task: str, render_mode: str | None = None) -> gym.Env:
@@ -34,16 +59,14 @@ def make(task: str, render_mode: str | None = None) -> gym.Env:
     Its `metadata` has `dataset_url` or `dataset_path`, and any `reference_scores`: a random and an expert return.
     """
     source, _, name = task.rpartition("/")
-    if source not in ("", "d4rl", "legacy"):
+    local_minari = task not in TASKS and (minari_folder() / task / "data").is_dir()
+    if source not in ("", "d4rl", "legacy") or local_minari:
         with naming_extras():
             return import_module("offline_tasks.minari_datasets").make(task, render_mode)
     if source == "legacy":
         return import_module("offline_tasks.legacy").make(name, render_mode)
     if name not in TASKS:
-        closest = difflib.get_close_matches(
-            name, [*TASKS, *(key for key in gym.registry if "/" not in key)], cutoff=0.3
-        )
-        raise gym.error.NameNotFound(f"unknown id. The closest are {', '.join(closest or ['hopper-medium-v2'])}")
+        raise gym.error.NameNotFound(advice(name))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*is out of date")  # D4RL's versions are different datasets
         return gym.make(f"d4rl/{name}", render_mode=render_mode)
@@ -55,8 +78,8 @@ def naming_extras() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         extra = EXTRAS.get((error.name or "").partition(".")[0])
-        advice = f": run `pip install '.[{extra}]'` in a clone of plain-offline-rl" if extra else ""
-        raise gym.error.DependencyNotInstalled(f"needs the package {error.name}{advice}") from error
+        remedy = f": run `pip install -e '.[{extra}]'` in a clone of plain-offline-rl" if extra else ""
+        raise gym.error.DependencyNotInstalled(f"needs the package {error.name}{remedy}") from error
 
 
 def build(task: str, **options: Any) -> gym.Env:

@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 
 class Legacy(gym.Env):
@@ -15,6 +16,7 @@ class Legacy(gym.Env):
         self.old, self.render_mode = old, render_mode
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, old.observation_space.shape, np.float64)
         self.action_space = gym.spaces.Box(old.action_space.low, old.action_space.high)
+        self.spec = EnvSpec("legacy", max_episode_steps=getattr(getattr(old, "spec", None), "max_episode_steps", None))
         frames = old.metadata.get("video.frames_per_second", 30)
         self.metadata = {"render_modes": ["human", "rgb_array"], "render_fps": frames}
         if getattr(old, "ref_min_score", None) is not None:

@@ -1,15 +1,20 @@
 """Minari ids: the dataset's own evaluation environment, and its episodes as a file in D4RL's layout."""
 
 import hashlib
+import json
 import os
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
 import h5py
 import minari
 import numpy as np
+
+from offline_tasks import minari_folder, no_simulator
 
 
 def leaves(space: gym.Space) -> list[gym.Space]:
@@ -50,23 +55,85 @@ def export_path(dataset: minari.MinariDataset) -> Path:
     return cache / "minari" / f"{dataset.id.replace('/', '_')}-{stamp.hexdigest()[:8]}.hdf5"
 
 
+def adopt(source: Path, target: Path) -> None:
+    """Move what `target` lacks, each new folder in one step."""
+    if not target.exists():
+        source.rename(target)
+    elif source.is_dir():
+        for child in source.iterdir():
+            adopt(child, target / child.name)
+
+
+def load(task: str) -> minari.MinariDataset:
+    """A download goes to a scratch folder first, as Minari would take a cut one for the dataset."""
+    root = minari_folder()
+    if not (root / task / "data").exists():
+        root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".download-", dir=root) as scratch:
+            with patch.dict(os.environ, MINARI_DATASETS_PATH=scratch):
+                minari.load_dataset(task, download=True)
+            adopt(Path(scratch), root)
+    try:
+        return minari.load_dataset(task)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{error}. If its download was cut, delete {root / task}") from error
+
+
+def check_spaces(dataset: minari.MinariDataset) -> None:
+    if not isinstance(dataset.action_space, gym.spaces.Box):
+        raise ValueError(f"the algorithms need continuous actions, not {dataset.action_space}")
+    for leaf in leaves(dataset.observation_space):
+        if not isinstance(leaf, gym.spaces.Box) or len(leaf.shape) > 1:
+            raise ValueError(f"observations must be vectors, not images or choices such as {leaf}")
+    if not dataset.total_episodes:
+        raise ValueError("it has no episodes")
+
+
+def traits(spec: Any, observation_space: gym.Space) -> dict[str, Any]:
+    """What should be the same when recording and when scoring. A maze's start and goal cells need not be."""
+    options = {key: value for key, value in spec.kwargs.items() if key not in ("render_mode", "maze_map")}
+    walls = [[int(cell == 1) for cell in row] for row in spec.kwargs.get("maze_map") or []]
+    wrappers = [wrapper.name for wrapper in spec.additional_wrappers]
+    size = gym.spaces.flatdim(observation_space)
+    return options | {"id": spec.id, "walls": walls, "wrappers": wrappers, "observation size": size}
+
+
+def warn_of_differences(dataset: minari.MinariDataset, env: gym.Env) -> None:
+    if dataset.env_spec is None:
+        return
+    recorded = traits(dataset.env_spec, dataset.observation_space)
+    scored = traits(env.spec, env.observation_space)
+    for name in recorded | scored:
+        then, now = (json.dumps(side.get(name), default=repr) for side in (recorded, scored))
+        if then != now:
+            warnings.warn(f"{dataset.id} was recorded with {name} {then}, but its evaluation environment has {now}")
+
+
+def recover(dataset: minari.MinariDataset, render_mode: str | None) -> gym.Env | None:
+    if not dataset.storage.metadata.keys() & {"env_spec", "eval_env_spec"}:
+        return None
+    options = {"render_mode": render_mode} if render_mode else {}
+    env = dataset.recover_environment(eval_env=True, disable_env_checker=True, **options)
+    warn_of_differences(dataset, env)
+    return env
+
+
 def make(task: str, render_mode: str | None) -> gym.Env:
     try:
-        dataset = minari.load_dataset(task, download=True)
-        if not isinstance(dataset.action_space, gym.spaces.Box):
-            raise ValueError(f"the algorithms need continuous actions, not {dataset.action_space}")
-        for leaf in leaves(dataset.observation_space):
-            if not isinstance(leaf, gym.spaces.Box) or len(leaf.shape) > 1:
-                raise ValueError(f"observations must be vectors, not images or choices such as {leaf}")
-        if not dataset.total_episodes:
-            raise ValueError("it has no episodes")
-        env = dataset.recover_environment(eval_env=True, **({"render_mode": render_mode} if render_mode else {}))
-        if not (path := export_path(dataset)).exists():
-            export(dataset, env.observation_space, path)
+        dataset = load(task)
+        check_spaces(dataset)
+        env = recover(dataset, render_mode)
+        space = dataset.observation_space
+        if env and isinstance(space, gym.spaces.Dict):
+            space = env.observation_space  # whose keys may be in another order
+        path = export_path(dataset)
+        if not path.exists():
+            export(dataset, space, path)
     except ImportError:
         raise
     except Exception as error:  # Minari, its host and the dataset's environment each have errors of their own
         raise gym.error.Error(f"cannot use this Minari dataset: {error}") from error
+    env = env or no_simulator.from_file(path)
     if isinstance(env.observation_space, gym.spaces.Dict):
         env = gym.wrappers.FlattenObservation(env)
     scores = tuple(dataset.storage.metadata.get(key) for key in ("ref_min_score", "ref_max_score"))

@@ -2,6 +2,7 @@ import contextlib
 import csv
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -46,6 +47,13 @@ def python(*args, **options):
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def refusal(script, *flags):
@@ -108,9 +116,10 @@ def random_columns(rows=60, obs_dim=11, action_dim=3, seed=0):
     }
 
 
-def spaces(obs_dim=11, action_dim=3, low=-1.0, high=1.0):
+def spaces(obs_dim=11, action_dim=3, low=-1.0, high=1.0, limit=None):
     """An environment of which only the spaces matter."""
     env = gym.Env()
+    env.spec = gym.envs.registration.EnvSpec("Spaces-v0", max_episode_steps=limit)
     env.observation_space = gym.spaces.Box(-np.inf, np.inf, (obs_dim,))
     env.action_space = gym.spaces.Box(low, high, (action_dim,))
     return env

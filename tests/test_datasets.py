@@ -4,12 +4,14 @@ import os
 import re
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 
-from helpers import TINY, random_columns, refusal, spaces, write
+from helpers import TINY, python, random_columns, refusal, spaces, write
 
 
 def test_a_file_without_next_observations_gives_what_qlearning_dataset_gives(script, d4rl):
@@ -49,13 +51,6 @@ def test_a_run_of_terminals_keeps_its_rewards(script):
     flags = np.array([0, 0, 1, 1, 1, 0])
     columns = random_columns(6) | {"terminals": flags, "rewards": flags}
     assert script.load_dataset(write("data.npz", columns), spaces())["rewards"].tolist() == [0, 0, 1, 1, 1]
-
-
-def test_a_file_without_time_limits_gets_a_warning(script):
-    columns = random_columns()
-    del columns["timeouts"]
-    with pytest.warns(UserWarning, match="no 'timeouts'"):
-        assert len(script.load_dataset(write("data.npz", columns), spaces())["rewards"]) == 59
 
 
 def test_actions_out_of_range_get_a_warning_and_stay(script):
@@ -113,9 +108,9 @@ def with_value(columns, key, row, value):
 
 FAULTS = {
     "no key 'rewards'": lambda c: rename(c, rewards="reward"),
-    "no key 'terminals'": lambda c: rename(c, terminals="done"),
+    "no key 'terminals'": lambda c: rename(c, terminals="flags"),
     "actions: has shape (59, 3), but the task needs (60, 3)": lambda c: c | {"actions": c["actions"][1:]},
-    "observations: has no rows": lambda c: {key: column[:0] for key, column in c.items()},
+    "has no rows": lambda c: {key: column[:0] for key, column in c.items()},
     "no row has a next observation": lambda c: {key: column[:1] for key, column in c.items()},
     "observations: NaN or infinity in row 17": lambda c: with_value(c, "observations", (17, 4), np.nan),
     "rewards: NaN or infinity in row 59": lambda c: with_value(c, "rewards", 59, -np.inf),
@@ -155,7 +150,22 @@ def test_an_array_too_large_to_allocate_gets_one_line(script):
     with h5py.File("data.hdf5", "w") as file:
         for key in random_columns():
             file.create_dataset(key, (10**15, 11), np.float32, chunks=(1000, 11))
-    assert "data.hdf5: observations: Unable to allocate" in refusal(script, *TINY, "--dataset", "data.hdf5")
+    assert "GB of memory" in refusal(script, *TINY, "--dataset", "data.hdf5")
+
+
+@pytest.mark.parametrize("name", ["data.npz", "data.hdf5"])
+def test_a_file_that_does_not_fit_in_memory_is_refused_before_it_is_read(script, monkeypatch, name):
+    path = write(name, with_value(random_columns(), "observations", 0, np.nan))
+    needed = 60 * 4 * (11 + 11 + 3 + 3)
+    for available, cause in [(needed - 1, "GB of memory"), (needed + 1, "NaN")]:
+        monkeypatch.setattr("psutil.virtual_memory", lambda available=available: SimpleNamespace(available=available))
+        assert cause in refusal(script, *TINY, "--dataset", path)
+
+
+def test_a_new_process_reads_zstd(script):
+    path = write("data.hdf5", random_columns(), **hdf5plugin.Zstd())
+    code = f"import {script.__name__} as s; print(len(s.load_dataset('{path}', s.make_env(s.Args.env))['rewards']))"
+    assert python("-c", code).strip() == "57"
 
 
 @pytest.mark.parametrize("with_next", [True, False])

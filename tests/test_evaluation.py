@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from helpers import DEMO, ROOT, python, read_checkpoint, refusal, same_weights, train
+from helpers import DEMO, ROOT, python, random_columns, read_checkpoint, refusal, same_weights, train, write
 
 
 class Countdown(gym.Env):
@@ -78,3 +78,36 @@ def test_a_new_process_gets_the_same_actions(script):
     assert python("-c", code, cwd=ROOT).strip() == str(policy(obs))
     assert policy(obs[1]).shape == (3,)
     np.testing.assert_allclose(policy(obs[1]), policy(obs)[1], atol=1e-6)
+
+
+class Homemade(gym.Env):
+    """As people write them: no render mode, NumPy's old generator, and no end."""
+
+    observation_space = gym.spaces.Box(0, 1, (1,), np.float64)
+    action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def __init__(self):
+        self.start = None
+
+    def reset(self, *, seed=None, options=None):
+        self.start = np.random.RandomState(seed).rand(1)
+        return self.start, {}
+
+    def step(self, action):
+        return self.start, 1.0, False, False, {}
+
+
+gym.register("Homemade-v0", Homemade, max_episode_steps=5)
+
+
+def test_a_homemade_environment_trains_with_any_seed(script):
+    data = write("data.npz", random_columns(obs_dim=1, action_dim=1))
+    assert train(script, "--env", "Homemade-v0", "--dataset", data, "--seed", 7)["evals"][-1]["return_mean"] == 5
+    assert "cannot render" in refusal(script, "--evaluate", "run/last.pt", "--capture-video")
+    starts = [script.reset(Homemade(), seed, episode).item() for seed in (0, 1, 2, 1) for episode in range(10)]
+    assert len(set(starts)) == 30
+
+
+def test_an_episode_that_never_ends_is_cut(script):
+    with pytest.warns(UserWarning, match="max_episode_steps"):
+        assert script.evaluate(lambda obs: obs, [Homemade()], 0)["episode_length"] == 100_000

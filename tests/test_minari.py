@@ -1,6 +1,7 @@
 """Minari ids train on the dataset's episodes, and are scored in its environment."""
 
 import os
+import warnings
 from pathlib import Path
 
 import gymnasium as gym
@@ -41,9 +42,9 @@ def stack(rows):
     return {key: stack([row[key] for row in rows]) for key in rows[0]} if isinstance(rows[0], dict) else np.array(rows)
 
 
-def record(env_id, **options):
-    """Two episodes as the local dataset mine/test-v0."""
-    env, episodes = gym.make(env_id), []
+def record(env, name="mine/test-v0", keep_env=True, **options):
+    """Two episodes as a local dataset."""
+    env, episodes = gym.make(env) if isinstance(env, str) else env, []
     for seed in range(2):
         first, actions, steps = env.reset(seed=seed)[0], [], []
         while not (steps and any(steps[-1][2:])):
@@ -52,7 +53,10 @@ def record(env_id, **options):
         obs, rewards, ends, limits = map(list, zip(*steps, strict=True))
         columns = {"actions": actions, "rewards": rewards, "terminations": ends, "truncations": limits}
         episodes.append(minari.data_collector.EpisodeBuffer(observations=stack([first, *obs]), **columns))
-    minari.create_dataset_from_buffers("mine/test-v0", episodes, env, jpeg_encoding=False, **options)
+    spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+    minari.create_dataset_from_buffers(
+        name, episodes, env if keep_env else None, jpeg_encoding=False, **spaces, **options
+    )
 
 
 def test_dictionaries_are_flattened_alike_in_the_data_and_the_environment():
@@ -95,6 +99,49 @@ def test_a_dataset_that_is_not_local_is_asked_for(monkeypatch):
     assert td3_bc.make_env("mine/test-v0").spec.id == "Pendulum-v1"
     monkeypatch.setattr(minari.storage.hosting, "download_dataset", lambda name: int(name))
     assert "cannot use this Minari dataset" in refusal(td3_bc, *SHORT, "--env", "mine/other-v0")
+
+
+def test_a_cut_download_leaves_nothing_behind(monkeypatch):
+    def cut(name):
+        record("Pendulum-v1")
+        (minari.storage.get_dataset_path(name) / "data/main_data.hdf5").write_bytes(b"half")
+        raise ConnectionError("reset")
+
+    monkeypatch.setattr(minari.storage.hosting, "download_dataset", cut)
+    assert "reset" in refusal(td3_bc, *SHORT, "--env", "mine/test-v0")
+    monkeypatch.setattr(minari.storage.hosting, "download_dataset", lambda _: record("Pendulum-v1"))
+    assert td3_bc.make_env("mine/test-v0").spec.id == "Pendulum-v1"
+    assert list(minari.list_local_datasets()) == ["mine/test-v0"]
+
+
+def test_an_id_needs_no_namespace():
+    record("Pendulum-v1", "test-v0")
+    assert td3_bc.make_env("test-v0").spec.id == "Pendulum-v1"
+
+
+def test_a_dataset_without_an_environment_trains_without_a_score(script):
+    record("Observing_dict-v0", keep_env=False)
+    script.main([*SHORT, "--env", "mine/test-v0"])
+    assert [(row["step"], row["return_mean"]) for row in read_evals("run")] == [("0", ""), ("10", "")]
+
+
+def test_other_walls_in_the_evaluation_environment_are_named():
+    def maze(*row):
+        return gym.make("gymnasium_robotics:PointMaze_UMaze-v3", maze_map=[[1] * 5, [1, *row, 1], [1] * 5])
+
+    record(maze(0, 0, 0), "same-v0", eval_env=maze("r", 0, "g"))
+    record(maze(0, 0, 0), "other-v0", eval_env=maze(0, 0, 1))
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        td3_bc.make_env("same-v0")
+        td3_bc.make_env("other-v0")
+    (message,) = (str(warning.message) for warning in warned if "was recorded with" in str(warning.message))
+    assert message.startswith("other-v0 was recorded with walls")
+
+
+def test_a_wrapper_that_the_evaluation_environment_lacks_is_named():
+    record(gym.wrappers.RescaleObservation(gym.make("Pendulum-v1"), 0.0, 1.0), eval_env=gym.make("Pendulum-v1"))
+    with pytest.warns(UserWarning, match="wrappers .*RescaleObservation"):
+        td3_bc.make_env("mine/test-v0")
 
 
 def test_the_real_door_dataset_trains(script, samples, monkeypatch, capsys):

@@ -10,8 +10,9 @@ import pytest
 import torch
 
 import report
-from helpers import DATA, assert_same_run, read_checkpoint, read_evals, stopping_at, train
-from scripts import import_script
+import td3_bc
+from helpers import DATA, assert_same_run, random_columns, read_checkpoint, read_evals, stopping_at, train, write
+from running.scripts import import_script
 from sections.merge import defined
 from sections.script import Script
 
@@ -69,3 +70,24 @@ def test_a_stored_run_folder_of_format_1_resumes_and_is_reported(script, capsys)
     torch.testing.assert_close(resumed["agent"], train(script, folder="whole")["agent"])
     report.report(Path("run"))
     assert f"{resumed['evals'][-1]['normalized_score']:.1f}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "flags", [("dones", "truncated"), ("dones", "masks"), ("terminals",), ("terminals", "timeouts")]
+)
+def test_a_released_run_warns_on_resuming_if_its_file_now_reads_differently(release, flags, recwarn):
+    released = import_script(release / "td3_bc.py")
+    columns = random_columns(400, 3, 1) | {"terminals": np.zeros(400), "timeouts": np.arange(400) % 200 == 199}
+    columns |= {"dones": columns["timeouts"], "truncated": columns["timeouts"], "masks": np.ones(400)}
+    path = write("data.npz", {key: columns[key] for key in ("observations", "actions", "rewards", *flags)})
+    task = ["--env", "Pendulum-v1", "--dataset", path, "--resume"]
+    with stopping_at(released, 15):
+        train(released, *task)
+    assert train(td3_bc, *task)["evals"][-1]["step"] == 20
+    assert any("may have misread" in str(warning.message) for warning in recwarn) == ("timeouts" not in flags)
+
+
+def test_a_released_run_that_was_killed_before_its_first_checkpoint_starts_afresh():
+    Path("run").mkdir()
+    shutil.copy(DATA / "run_folders/format1/td3_bc/config.json", "run")
+    assert train(td3_bc, "--resume")["evals"][-1]["step"] == 20

@@ -9,10 +9,10 @@ import pytest
 
 import iql
 import td3_bc
-from estimates import improvement, interval, iqm
-from records import OFFICIAL_SHA256, read_csv
 from report import report
-from tables import csv_text, latex_text, markdown_text
+from reporting.estimates import improvement, interval, iqm
+from reporting.records import OFFICIAL_SHA256, read_csv
+from reporting.tables import csv_text, latex_text, markdown_text
 
 
 def fake_run(scores, script=td3_bc, env="hopper-medium-v2", seed=0, last_step=10**6, **config):

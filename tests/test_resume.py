@@ -1,5 +1,6 @@
 """Runs survive kills, full disks and divergence, and stored checkpoints keep working."""
 
+import json
 import os
 import resource
 import shutil
@@ -22,6 +23,7 @@ from helpers import (
     read_checkpoint,
     read_evals,
     refusal,
+    scores,
     stopping_at,
     train,
     write,
@@ -59,12 +61,52 @@ runpy.run_path(script, run_name="__main__")
 """
 
 
-@pytest.mark.parametrize("victim", ["evals.csv", "last.pt"])
+@pytest.mark.parametrize("victim", ["evals.csv", "best.pt", "last.pt"])
 def test_a_kill_in_the_middle_of_a_write_loses_nothing(script, victim):
     command = [sys.executable, "-c", KILLED_WHILE_WRITING, script.__file__, victim, *RESUME]
     assert subprocess.run(command, timeout=300).returncode == -signal.SIGKILL
     assert_same_run(train(script, "--resume"), train(script, folder="whole"))
+    assert_same_run(read_checkpoint("run/best.pt"), read_checkpoint("whole/best.pt"))
+    assert len(read_evals("run")) == 3
     assert sorted(os.listdir("run")) == sorted(os.listdir("whole"))
+
+
+def test_a_longer_run_of_td3_bc_equals_one_long_run():
+    train(td3_bc)
+    assert_same_run(train(td3_bc, "--max-timesteps", 50, "--resume"), train(td3_bc, "--max-timesteps", 50, folder="a"))
+
+
+def test_a_longer_run_of_iql_follows_the_longer_schedule(capsys):
+    train(iql)
+    with stopping_at(iql, 31):
+        train(iql, "--max-timesteps", 60, "--resume")
+    assert "any schedule follows the new length" in capsys.readouterr().out
+    rate = read_checkpoint("run/last.pt")["optimizers"]["actor_optimizer"]["param_groups"][0]["lr"]
+    assert rate == pytest.approx(3e-4 * (1 + np.cos(np.pi * 29 / 60)) / 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*no bf16")
+def test_each_precision_of_a_run_is_recorded(script):
+    with stopping_at(script, 15):
+        train(script, "--precision", "bf16")
+    train(script, "--resume")
+    parts = json.loads(Path("run/config.json").read_text())["provenance"]["parts"]
+    assert [(part["step"], part["precision"]) for part in parts] == [(0, "bf16"), (10, "fp32")]
+
+
+def test_a_run_starts_from_anothers_weights_and_scaling_but_keeps_its_own_rates(script):
+    source = train(script, "--normalize", True, folder="source")
+    other = write("other.npz", random_columns())
+    flags = ["--init-from", "source/last.pt", "--dataset", other, "--critic-lr", 0.01]
+    whole = train(script, *flags, folder="whole")
+    assert scores(whole)[0] == scores(source)[-1] | {"step": 0}
+    assert whole["optimizers"]["critic_optimizer"]["param_groups"][0]["lr"] == 0.01
+    assert "--activation relu" in refusal(script, *TINY, *flags, "--activation", "tanh")
+    assert "(17, 6)" in refusal(script, *TINY, *flags, "--env", "walker2d-medium-v2")
+    with stopping_at(script, 15):
+        train(script, *flags)
+    shutil.rmtree("source")
+    assert_same_run(train(script, *flags, "--resume"), whole)
 
 
 def test_a_finished_run_is_left_alone(script):
@@ -80,7 +122,7 @@ def test_a_resume_with_other_settings_is_refused_by_name(script):
         train(script)
     for name, value in [
         ("seed", 1),
-        ("max_timesteps", 30),
+        ("max_timesteps", 19),
         ("eval_freq", 5),
         ("tau", 0.1),
         ("env", "hopper-expert-v2"),
@@ -88,7 +130,7 @@ def test_a_resume_with_other_settings_is_refused_by_name(script):
         assert name in refusal(script, *RESUME, f"--{name}", value)
     assert "dataset's contents" in refusal(script, *RESUME, "--dataset", write("other.npz", random_columns()))
     assert "--run-dir" in refusal(script, *TINY, "--resume")
-    assert "--max_timesteps 20" in refusal(script, "--run-dir=run", "--resume"), "before any download"
+    assert "--batch_size 16" in refusal(script, "--run-dir=run", "--resume"), "before any download"
 
 
 def test_a_broken_checkpoint_gets_one_line(script):
@@ -131,6 +173,12 @@ def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(script, monkeyp
     last = read_checkpoint("run/last.pt")
     assert last["evals"][-1]["step"] == 10
     assert all(value.isfinite().all() for value in last["agent"].values())
+
+
+def test_a_run_whose_optimiser_overflows_stops():
+    columns = random_columns()
+    with pytest.raises(SystemExit, match="diverged by step 10"):
+        train(td3_bc, "--dataset", write("huge.npz", columns | {"rewards": 1e25 * columns["rewards"]}))
 
 
 def test_a_full_disk_leaves_the_previous_checkpoint_whole(script):

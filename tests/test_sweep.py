@@ -6,18 +6,17 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 import yaml
 
-import launch
 import offline_tasks
 import report
 import sweep
 import td3_bc
-from helpers import DEMO, ROOT, SMALL, answer, assert_same_run, read_checkpoint, refusal
+from helpers import DEMO, ROOT, SMALL, answer, assert_same_run, read_checkpoint, refusal, wait_for
+from running import launch
 
 FORK = "my_iql (v2)&co.py"
 ON_DEMO = ["--envs", "hopper-medium-v2", "--datasets", str(DEMO)]
@@ -27,13 +26,6 @@ def commands(capsys, *flags):
     sweep.main(["--out", "out", "--dry-run", *flags])
     assert not Path("out").exists()
     return [shlex.split(line) for line in capsys.readouterr().out.splitlines()]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @pytest.mark.parametrize(

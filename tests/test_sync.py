@@ -7,7 +7,7 @@ import pytest
 
 import sync
 from helpers import ROOT, assert_same_run, python, refusal, train
-from scripts import import_script
+from running.scripts import import_script
 from sections.script import Script
 
 

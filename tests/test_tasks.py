@@ -172,11 +172,11 @@ def test_an_unknown_id_gets_the_closest(script):
 @pytest.mark.parametrize(
     ("task", "package", "advice"),
     [
-        ("pen-human-v1", "gymnasium_robotics", "pip install '.[robotics]'"),
-        ("kitchen-mixed-v0", "gymnasium_robotics", "pip install '.[robotics]'"),
-        (BULLET[0], "pybullet_envs_gymnasium", "pip install '.[bullet]'"),
-        ("D4RL/door/human-v2", "minari", "pip install '.[minari]'"),
-        ("maze2d-umaze-v1", "offline_tasks", "pip install ."),
+        ("pen-human-v1", "gymnasium_robotics", "pip install -e '.[robotics]'"),
+        ("kitchen-mixed-v0", "gymnasium_robotics", "pip install -e '.[robotics]'"),
+        (BULLET[0], "pybullet_envs_gymnasium", "pip install -e '.[bullet]'"),
+        ("D4RL/door/human-v2", "minari", "pip install -e '.[minari]'"),
+        ("maze2d-umaze-v1", "offline_tasks", "requirements.txt"),
     ],
 )
 def test_a_missing_package_is_named_with_its_install_command(monkeypatch, task, package, advice):
@@ -197,3 +197,16 @@ def test_the_extras_are_imported_for_their_ids_alone():
 def test_the_real_antmaze_rows_train(script, samples):
     train(script, "--env", "antmaze-umaze-v0", "--dataset", samples / "datasets/d4rl_samples/antmaze-umaze-v0.npz")
     assert [(row["success_rate"], row["episode_length"]) for row in read_evals("run")] == [("0.0", "700.0")] * 3
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("hopper-mixed-v0", "hopper-medium-replay-v0"),
+        ("pen-demos-v0", "pen-human-v0"),
+        ("maze2d-umaze-v0", "maze2d-umaze-v1"),
+        ("antmaze-large-play-v1", "antmaze-large-play-v2"),
+    ],
+)
+def test_an_old_id_is_refused_with_its_successor(old, new):
+    assert refusal(td3_bc, "--env", old).endswith(f"replaced this id by {new}")

@@ -1,12 +1,15 @@
 """Every run is a W&B run."""
 
+import dataclasses
 import json
 import shlex
 from pathlib import Path
 
 import pytest
+import wandb
 
-from helpers import TINY, answer, python, read_evals, stopping_at, train
+import td3_bc
+from helpers import TINY, answer, python, read_checkpoint, read_evals, refusal, stopping_at, train
 from recipes import fork
 
 
@@ -74,3 +77,44 @@ def test_training_outlives_wandbs_own_process():
     kill = "+        if step == 5:\n+            wandb.setup().ensure_service()._proc._process.kill()\n"
     python(fork([kill + patch]).__file__, *TINY, "--run-dir", "run", "--log-freq", 1)
     assert read_evals("run")[-1]["step"] == "20"
+
+
+def test_a_resumed_run_survives_an_outage_under_its_id(serve, monkeypatch):
+    with stopping_at(td3_bc, 15):
+        train(td3_bc)
+    run_id = read_checkpoint("run/last.pt")["wandb_id"]
+    wandb.finish()
+    wandb.teardown()
+    monkeypatch.setenv("WANDB_BASE_URL", serve(answer(b"Service unavailable", 503))[0])
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    monkeypatch.setenv("WANDB_INIT_TIMEOUT", "2")
+    assert "this run is offline" in python(td3_bc.__file__, *TINY, "--run-dir", "run", "--resume")
+    assert read_checkpoint("run/last.pt")["wandb_id"] == run_id
+    assert_holds_the_evaluations(max(Path("run/wandb").glob(f"offline-run-*{run_id}")), "run")
+
+
+def test_a_slow_start_of_wandbs_service_is_waited_for_offline(monkeypatch):
+    monkeypatch.setenv("WANDB__SERVICE_WAIT", "0.001")
+    python(td3_bc.__file__, *TINY, "--run-dir", "run")
+    (folder,) = Path("run/wandb").glob("offline-run-*")
+    assert_holds_the_evaluations(folder, "run")
+
+
+def test_training_goes_on_when_wandb_cannot_start_at_all(monkeypatch):
+    monkeypatch.setenv("WANDB_INIT_TIMEOUT", "soon")
+    with pytest.warns(UserWarning, match="this run is (offline|not tracked)") as warned:
+        assert train(td3_bc)["evals"][-1]["step"] == 20
+    assert "not tracked" in str(warned[-1].message)
+
+
+def test_a_bad_project_name_is_refused_before_anything_is_written(script, monkeypatch):
+    assert "--wandb-project" in refusal(script, *TINY, "--wandb-project", "team/proj")
+    monkeypatch.setenv("WANDB_PROJECT", "team/proj")
+    assert "team/proj" in refusal(script, *TINY)
+
+
+def test_every_flag_can_be_passed_as_wandbs_agents_write_it(script):
+    other = {"compile": True, "resume": True, "run_dir": "[1, 2]", "hidden_sizes": (8, 4), "layer_norm": True}
+    for args in (script.parse_args([]), dataclasses.replace(script.parse_args([]), **other)):
+        settings = json.loads(json.dumps(dataclasses.asdict(args)))
+        assert script.parse_args([f"--{key}={value}" for key, value in settings.items()]) == args

@@ -1,6 +1,9 @@
-"""Writing a tool's result."""
+"""How a tool writes its result, or says that it cannot start."""
 
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -16,3 +19,11 @@ def write_whole(path: Path, contents: bytes) -> None:
             draft.replace(path)
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextmanager
+def needs_tools_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        sys.exit(f"error: needs {error.name}: run `pip install -e '.[tools]'` in a clone of plain-offline-rl")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scripts import DEMO, SCRIPTS
+from running.scripts import DEMO, SCRIPTS
 
 
 @dataclass

@@ -11,7 +11,7 @@ from pathlib import Path, PureWindowsPath
 from statistics import mean
 from typing import Any
 
-from scripts import ROOT, SCRIPTS, import_script
+from running.scripts import ROOT, SCRIPTS, import_script
 
 INCIDENTAL = {"script", "env", "seed", "dataset", "dataset_path", "dataset_sha256", "versions", "run_dir", "resume"}
 INCIDENTAL |= {"log_freq", "wandb_project", "wandb_entity", "device", "compile", "evaluate", "capture_video"}

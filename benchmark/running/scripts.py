@@ -5,7 +5,9 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-ROOT = Path(__file__).resolve().parents[1]
+import torch
+
+ROOT = Path(__file__).resolve().parents[2]
 SCRIPTS = {name: ROOT / f"{name}.py" for name in ("td3_bc", "iql")}
 DEMO = ROOT / "demo/hopper.hdf5"
 
@@ -18,3 +20,11 @@ def import_script(path: Path) -> ModuleType:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def author_of(checkpoint: Path | None) -> str | None:
+    """The name of the script that wrote it. None for any other file, of which a script's loader will say more."""
+    try:
+        return str(torch.load(str(checkpoint), map_location="cpu", weights_only=True)["script"])
+    except Exception:
+        return None

@@ -1,0 +1,1 @@
+"""Reading run folders, and making tables and figures of them."""

@@ -1,0 +1,1 @@
+"""Finding scripts, and planning and starting their runs."""

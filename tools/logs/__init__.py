@@ -1,0 +1,1 @@
+"""How tools/convert.py turns tables into transitions."""
