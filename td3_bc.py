@@ -449,7 +449,8 @@ def find_dataset(args: Args, env: Env) -> Path:
 
 def open_dataset(path: Path) -> Any:
     """Neither reader unpickles."""
-    return np.lib.npyio.NpzFile(path) if path.suffix.lower() == ".npz" else h5py.File(path)
+    reader: Any = np.lib.npyio.NpzFile if path.suffix.lower() == ".npz" else h5py.File
+    return reader(path)
 
 
 def find_keys(file: Any) -> dict[str, str]:

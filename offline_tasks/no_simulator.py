@@ -1,5 +1,6 @@
 """`--env none`: what stands in for an environment when there is only a dataset."""
 
+import zipfile
 from pathlib import Path
 
 import gymnasium as gym
@@ -23,9 +24,9 @@ def read(path: Path) -> tuple[tuple[int, ...], np.ndarray]:
     if path.suffix.lower() != ".npz":
         with h5py.File(path) as file:
             return file["observations"].shape, file["actions"][()]
-    with np.lib.npyio.NpzFile(path) as archive, archive.zip.open("observations.npy") as header:
-        np.lib.format.read_magic(header)
-        return np.lib.format.read_array_header_1_0(header)[0], archive["actions"]
+    with zipfile.ZipFile(path) as archive, archive.open("observations.npy") as observations:
+        np.lib.format.read_magic(observations)
+        return np.lib.format.read_array_header_1_0(observations)[0], np.load(archive.open("actions.npy"))
 
 
 def action_range(actions: np.ndarray) -> gym.spaces.Box:

@@ -1,5 +1,6 @@
 import contextlib
 import csv
+import resource
 import subprocess
 import sys
 import time
@@ -39,6 +40,17 @@ def stopping_at(script, step):
         patch.setattr(script.Agent, "schedule", interrupted)
         with pytest.raises(KeyboardInterrupt):
             yield
+
+
+@contextlib.contextmanager
+def files_limited_to(size):
+    """A longer write fails, as on a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def python(*args, **options):

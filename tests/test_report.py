@@ -1,6 +1,7 @@
 """benchmark/report.py, against values worked out by hand."""
 
 import json
+import re
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,8 +10,10 @@ import pytest
 
 import iql
 import td3_bc
+from helpers import files_limited_to
 from report import report
 from reporting.estimates import improvement, interval, iqm
+from reporting.figures import style
 from reporting.records import OFFICIAL_SHA256, read_csv
 from reporting.tables import csv_text, latex_text, markdown_text
 
@@ -92,7 +95,7 @@ def test_only_finished_runs_with_the_same_settings_and_file_are_averaged():
     fake_run([0, 50], seed=5, dataset="mine.npz", dataset_sha256="b")
     assert {key: row["mean"] for key, row in table().items()} == {
         ("hopper-medium-v2", "td3_bc"): "15.0",
-        ("hopper-medium-v2", "td3_bc alpha=1.0"): "30.0",
+        ("hopper-medium-v2", "td3_bc alpha=1"): "30.0",
         ("hopper-medium-v2 (mine.npz) a", "td3_bc"): "40.0",
         ("hopper-medium-v2 (mine.npz) b", "td3_bc"): "50.0",
     }
@@ -111,15 +114,112 @@ def test_a_flag_that_is_one_familys_default_does_not_split_a_sweep():
     assert {method for _, method in table()} == {"iql"}
 
 
-def test_a_run_that_never_started_is_listed_and_a_broken_one_is_named():
-    broken = fake_run([0, 1])
+def test_a_recorded_parent_decides_the_protocol_whatever_the_flags():
+    fake_run([0] * 191 + [*range(10)], iql, provenance={"paper": "td3_bc", "changes": {}, "parts": []})
+    assert [row["mean"] for row in table().values()] == ["4.5"]
+
+
+def test_a_run_that_never_started_is_listed():
+    fake_run([0, 1])
     Path("out/x/seed-3").mkdir(parents=True)
     Path("out/x/seed-3/log.txt").touch()
     table()
     assert "No evaluation yet: x/seed-3" in Path("out/table.md").read_text()
-    (broken / "evals.csv").write_text("")
-    with pytest.raises(SystemExit, match="out/0"):
+
+
+def test_a_copy_of_a_dataset_is_the_same_row():
+    fake_run([0, 10], dataset="b.npz", dataset_sha256="same")
+    fake_run([0, 20], seed=1, env="d4rl/hopper-medium-v2", dataset="a.npz", dataset_sha256="same")
+    assert {key[0]: row["mean"] for key, row in table().items()} == {"hopper-medium-v2 (a.npz)": "15.0"}
+    assert "| Total | 15.0 |" in Path("out/table.md").read_text()
+
+
+def test_linked_folders_are_read_once_and_a_dead_link_is_named(capsys):
+    fake_run([0, 10])
+    fake_run([0, 20], seed=1).rename("elsewhere")
+    for name, target in [("1", "../elsewhere"), ("again", "0"), ("loop", "."), ("dead", "nowhere")]:
+        Path("out", name).symlink_to(target)
+    (row,) = table().values()
+    assert (row["mean"], row["marks"]) == ("15.0", "missing seeds")
+    assert "dead: the link leads nowhere" in capsys.readouterr().err
+
+
+HEADER = "step,return_mean,normalized_score,seconds\n"
+WHOLE = HEADER + "0,100,0.5,1\n1000000,2000,30.5,2\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + WHOLE.replace("\n", "\r\n"),
+        WHOLE.replace("1000000", "1.00E+06") + ",,,\n\n",
+        HEADER + '"1000000","2000","30.5","2"\n0,100,0.5,1',
+    ],
+)
+def test_evaluations_saved_again_by_a_spreadsheet_are_read(text):
+    (fake_run([0, 1]) / "evals.csv").write_bytes(text.encode())
+    assert [row["mean"] for row in table().values()] == ["30.5"]
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        WHOLE.replace("0.5,1", ",1").encode(),
+        WHOLE.replace("30.5", "").encode(),
+        WHOLE.replace("30.5", "").replace("0.5", "").encode(),
+        WHOLE.replace("30.5", "nan").encode(),
+        WHOLE.replace("30.5", "30,5").encode(),
+        WHOLE[:-6].encode(),
+        WHOLE.replace(",", ";").replace(".", ",").encode(),
+        WHOLE.encode("utf-16"),
+        b"",
+    ],
+)
+def test_evaluations_that_cannot_be_read_right_are_skipped_by_name(contents, capsys):
+    fake_run([0, 10])
+    (fake_run([0, 1], seed=1) / "evals.csv").write_bytes(contents)
+    Path("out/evals.csv").write_text("a stray file")
+    assert [(row["mean"], row["seeds"]) for row in table().values()] == [("10.0", "1")]
+    for text in (capsys.readouterr().err, Path("out/table.md").read_text()):
+        assert "Skipped 1/evals.csv" in text
+        assert "Skipped evals.csv" in text
+
+
+@pytest.mark.parametrize(
+    ("seeds", "text"), [(2, "needs three seeds"), (4, "7.0 to 7.0 (rough: 4 seeds)"), (5, "7.0 to 7.0")]
+)
+def test_an_interval_needs_three_seeds_and_is_marked_below_five(seeds, text):
+    for seed in range(seeds):
+        fake_run([0, 7], seed=seed)
+    table()
+    assert f"| IQM of td3_bc | 7.0 | {text} | 1 |" in Path("out/table.md").read_text()
+
+
+def test_a_failed_write_leaves_the_last_good_files():
+    fake_run([0, 1])
+    table()
+    before = {path: path.read_bytes() for path in Path("out").glob("*.*")}
+    fake_run([0, 2], seed=1)
+    with files_limited_to(50), pytest.raises(SystemExit, match="^error: cannot write"):
         table()
+    assert {path: path.read_bytes() for path in Path("out").glob("*.*")} == before
+
+
+def test_the_papers_table_has_the_best_score_of_each_row_in_bold():
+    for seed in (0, 1):
+        for env, first, second in [("hopper-medium-v2", 10, 30), ("walker2d-medium-v2", 50, 20)]:
+            fake_run([0, first + seed], iql, env, seed)
+            fake_run([0, second + seed], td3_bc, env, seed)
+    fake_run([0, 99], iql, seed=2, last_step=10)
+    table()
+    text = Path("out/table_booktabs.tex").read_text()
+    assert re.findall(r"mathbf{(.*?)}", text) == ["30.5", "50.5", "61.0"]
+    assert "over 2 seeds" in text
+    assert text.count(r"\textsuperscript{a}") == 2, "the unfinished run's cell, and the caption"
+
+
+def test_no_two_lines_differ_by_colour_alone():
+    assert len({(look["linestyle"], look["marker"]) for look in map(style, range(20))}) == 20
 
 
 def test_users_text_stays_text():

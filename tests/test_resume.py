@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -19,6 +18,7 @@ from helpers import (
     DEMO,
     TINY,
     assert_same_run,
+    files_limited_to,
     random_columns,
     read_checkpoint,
     read_evals,
@@ -184,12 +184,8 @@ def test_a_run_whose_optimiser_overflows_stops():
 def test_a_full_disk_leaves_the_previous_checkpoint_whole(script):
     with stopping_at(script, 15):
         train(script)
-    before, limits = Path("run/last.pt").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
-    try:
-        with pytest.raises(SystemExit, match="cannot save step 20"):
-            script.main(RESUME)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    before = Path("run/last.pt").read_bytes()
+    with files_limited_to(len(before) - 100), pytest.raises(SystemExit, match="cannot save step 20"):
+        script.main(RESUME)
     assert Path("run/last.pt").read_bytes() == before
     assert_same_run(train(script, "--resume"), train(script, folder="whole"))

@@ -16,6 +16,7 @@ import report
 import sweep
 import td3_bc
 from helpers import DEMO, ROOT, SMALL, answer, assert_same_run, read_checkpoint, refusal, wait_for
+from reporting.cells import PUBLISHED
 from running import launch
 
 FORK = "my_iql (v2)&co.py"
@@ -41,7 +42,7 @@ def test_a_suite_lists_its_papers_datasets(capsys, suite, source, datasets):
     script, envs = suite.split("-")[0], {line[2].removeprefix("--env=") for line in lines}
     assert (len(envs), len(lines)) == (datasets, 5 * datasets)
     assert {Path(line[1]).stem for line in lines} == {script}
-    published = {key[1] for key, row in report.PUBLISHED.items() if key[0] == script and source in row["source"]}
+    published = {key[1] for key, row in PUBLISHED.items() if key[0] == script and source in row["source"]}
     assert set() < published <= envs <= offline_tasks.TASKS.keys()
 
 

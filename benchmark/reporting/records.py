@@ -1,21 +1,20 @@
-"""Read run folders, and group the runs that differ by their seed alone."""
+"""Read run folders. One that cannot be read right is skipped, and named."""
 
 import csv
 import json
+import math
 import re
-import sys
-from collections import defaultdict
 from dataclasses import asdict, dataclass
-from functools import cache
-from pathlib import Path, PureWindowsPath
+from functools import cache, cached_property
+from pathlib import Path
 from statistics import mean
-from typing import Any
 
-from running.scripts import ROOT, SCRIPTS, import_script
+from running.scripts import ROOT, SCRIPTS, our_script
+from running.variants import Settings, as_stored, code_versions, read_sweep_note, trained_parts, walk
 
-INCIDENTAL = {"script", "env", "seed", "dataset", "dataset_path", "dataset_sha256", "versions", "run_dir", "resume"}
-INCIDENTAL |= {"log_freq", "wandb_project", "wandb_entity", "device", "compile", "evaluate", "capture_video"}
-OURS = {name: import_script(path) for name, path in SCRIPTS.items()}
+NEEDED = {"script", "env", "seed", "max_timesteps", "dataset", "dataset_sha256"}
+INCIDENTAL = NEEDED - {"max_timesteps"} | {"dataset_path", "versions", "provenance", "run_dir", "resume", "log_freq"}
+INCIDENTAL |= {"wandb_project", "wandb_entity", "device", "compile", "evaluate", "capture_video"}
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:
@@ -27,34 +26,56 @@ OFFICIAL_SHA256 = {row["id"]: row["sha256"] for row in read_csv(ROOT / "offline_
 
 
 @cache
-def paper_settings(script: str, env: str) -> dict[str, Any]:
-    return json.loads(json.dumps(asdict(OURS[script].parse_args([f"--env={env}"]))))
+def paper_settings(paper: str | None, env: str) -> Settings:
+    return as_stored(asdict(our_script(paper).parse_args([f"--env={env}"]))) if paper in SCRIPTS else {}
+
+
+def paper_by_flags(config: Settings) -> str | None:
+    """The first release had two scripts, and did not record which of them a fork came from."""
+    flags = {name: paper_settings(name, "hopper-medium-v2").keys() for name in ("td3_bc", "iql")}
+    shared = flags["td3_bc"] & flags["iql"]
+    kept = {name: len((flags[name] - shared) & config.keys()) for name in flags}
+    return max(kept, key=kept.__getitem__) if any(kept.values()) else None
 
 
 @dataclass
 class Run:
     folder: Path
-    config: dict[str, Any]
+    config: Settings
     curve: dict[int, float]  # the normalised score where the task has one, or else the return
     normalized: bool
+    note: Settings  # the sweep's
+    versions: set[str]  # of its code
 
     @property
     def task(self) -> str:
         return re.sub("^(legacy|d4rl)/", "", self.config["env"])
 
     @property
-    def parent(self) -> str | None:
-        """Our script that this is, or is forked from, judging by the flags that only one of ours has."""
-        flags = {name: set(paper_settings(name, "hopper-medium-v2")) for name in OURS}
-        kept = {name: len((flags[name] - set.intersection(*flags.values())) & self.config.keys()) for name in OURS}
-        return max(kept, key=kept.__getitem__) if any(kept.values()) else None
+    def data(self) -> tuple[str, str]:
+        """Where it was scored and what it trained on, whatever the file was called."""
+        return self.config["env"].removeprefix("d4rl/"), self.config["dataset_sha256"]
 
-    @property
-    def changes(self) -> dict[str, Any]:
-        """The settings that are not the paper's."""
-        paper = paper_settings(self.parent, self.config["env"]) if self.parent else {}
-        settings = {key: value for key, value in self.config.items() if key not in INCIDENTAL}
-        return {key: value for key, value in settings.items() if key not in paper or value != paper[key]}
+    @cached_property
+    def paper(self) -> str | None:
+        """The name of our script that this is, or is forked from."""
+        return self.config["provenance"]["paper"] if "provenance" in self.config else paper_by_flags(self.config)
+
+    @cached_property
+    def settings(self) -> Settings:
+        """A flag that is newer than the run had its default."""
+        settings = paper_settings(self.paper, self.config["env"]) | self.config
+        precisions = sorted({part["precision"] for part in trained_parts(self.config)})
+        return settings | {"precision": "+".join(precisions)} if len(precisions) > 1 else settings
+
+    @cached_property
+    def changes(self) -> Settings:
+        """The settings that differ from the script's defaults, or from the paper's where a fork has edited those."""
+        keys = {*self.config.get("provenance", {}).get("changes", [])}
+        paper = paper_settings(self.paper, self.config["env"])
+        if paper or "provenance" not in self.config:
+            keys |= {key for key, value in self.settings.items() if paper.get(key, ...) != value}
+        return {key: self.settings[key] for key in keys - INCIDENTAL}
 
     @property
     def finished(self) -> bool:
@@ -63,7 +84,7 @@ class Run:
     @property
     def window(self) -> int:
         """How many of the last evaluations make up the score."""
-        return 10 if self.parent == "td3_bc" and len(self.curve) >= 100 else 1
+        return 10 if self.paper == "td3_bc" and len(self.curve) >= 100 else 1
 
     @property
     def score(self) -> float:
@@ -75,46 +96,53 @@ class Run:
         known = OFFICIAL_SHA256.get(self.task)
         return known == self.config["dataset_sha256"] if known else None
 
-    @property
-    def dataset(self) -> str:
-        given = self.config["dataset"] and not self.official
-        return self.config["env"] + (f" ({PureWindowsPath(self.config['dataset']).name})" if given else "")
+
+def read_curve(path: Path) -> tuple[dict[int, float], bool]:
+    """The scores by step, and whether they are normalised."""
+    rows = [row for row in read_csv(path) if any(row.values())]
+    if not rows or not {"step", "return_mean", "normalized_score"} <= rows[0].keys():
+        raise ValueError("it has no rows under a run's header, with commas between the cells")
+    normalized = any(row["normalized_score"] for row in rows)
+    column = "normalized_score" if normalized else "return_mean"
+    if not any(row[column] for row in rows):
+        raise ValueError("it has no scores, as in a run without a simulator")
+    curve = {}
+    for number, row in enumerate(rows, 2):
+        if None in row or None in row.values():
+            raise ValueError(f"row {number} is cut short, or has too many cells")
+        if not row[column] or not math.isfinite(float(row[column])):
+            raise ValueError(f"row {number} has no {column}")
+        curve[int(float(row["step"]))] = float(row[column])
+    return dict(sorted(curve.items())), normalized
 
 
 def read_run(folder: Path) -> Run:
-    try:
-        config, evals = json.loads((folder / "config.json").read_bytes()), read_csv(folder / "evals.csv")
-        column = "normalized_score" if evals[0]["normalized_score"] else "return_mean"
-        curve = {int(row["step"]): float(row[column]) for row in evals}
-        if missing := {"script", "env", "seed", "max_timesteps", "dataset", "dataset_sha256"} - config.keys():
-            raise KeyError(*sorted(missing))
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        sys.exit(f"error: cannot read the config.json and evals.csv of {folder}: {error!r}")
-    return Run(folder, config, dict(sorted(curve.items())), column == "normalized_score")
+    config = json.loads((folder / "config.json").read_bytes())
+    if not isinstance(config, dict) or NEEDED - config.keys():
+        raise ValueError("the config.json beside it is not a run's")
+    return Run(
+        folder, config, *read_curve(folder / "evals.csv"), read_sweep_note(folder), code_versions(folder, config)
+    )
 
 
-def read_runs(folder: Path) -> list[Run]:
-    runs = [read_run(path.parent) for path in sorted(folder.rglob("evals.csv"))]
-    if not runs:
-        sys.exit(f"error: {folder} holds no run with an evaluation")
-    return runs
+def read_runs(root: Path) -> tuple[list[Run], list[str]]:
+    """The runs at or below `root`, and a line for each one that is left out."""
+    runs = []
+    left_out = []
+    for folder, files in walk(root):
+        name = folder.relative_to(root)
+        broken = [link for link in files if not (folder / link).exists()]
+        left_out += [f"Skipped {name / link}: the link leads nowhere" for link in broken]
+        if "evals.csv" in files:
+            try:
+                runs.append(read_run(folder))
+            except (OSError, ValueError, csv.Error) as error:
+                left_out.append(f"Skipped {name / 'evals.csv'}: {getattr(error, 'strerror', error)}")
+        elif "log.txt" in files and folder.match("seed-*"):
+            left_out.append(f"No evaluation yet: {name}")
 
-
-def group(runs: list[Run]) -> dict[tuple[str, str], list[Run]]:
-    """By dataset and method. A method's name has the settings that set it apart from other runs of its script."""
-    configs, files, groups = defaultdict(list), defaultdict(set), defaultdict(list)
-    for run in runs:
-        configs[run.config["script"]].append(run.config)
-        files[run.dataset].add(run.config["dataset_sha256"])
-    for run in runs:
-        others = configs[script := run.config["script"]]
-        apart = {
-            key: value for key, value in run.changes.items() if any(other.get(key, ...) != value for other in others)
-        }
-        dataset = run.dataset + (f" {run.config['dataset_sha256'][:8]}" if len(files[run.dataset]) > 1 else "")
-        groups[dataset, f"{script} {describe(apart)}".strip()].append(run)
-    return dict(sorted(groups.items()))
-
-
-def describe(settings: dict[str, Any]) -> str:
-    return " ".join(f"{key}={value}" for key, value in sorted(settings.items()))
+    with_scores = {run.data for run in runs if run.normalized}
+    odd = [run for run in runs if run.data in with_scores and not run.normalized]
+    for run in odd:
+        left_out.append(f"Skipped {run.folder.relative_to(root) / 'evals.csv'}: it alone has no normalized_score")
+    return [run for run in runs if run not in odd], left_out

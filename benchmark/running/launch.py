@@ -1,4 +1,4 @@
-"""Start a list of runs, on this machine or on Slurm."""
+"""Start a list of runs on this machine."""
 
 import os
 import signal
@@ -8,7 +8,6 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from tqdm import tqdm
@@ -36,7 +35,9 @@ def run_locally(jobs: list[Job], workers: int) -> list[Job]:
     """Keep `workers` jobs going, and give those that failed."""
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count())))).split(",")
     share = {"TORCHINDUCTOR_COMPILE_THREADS": str(max(1, CORES // workers))}  # training itself takes one thread
-    waiting, failed, running = jobs[::-1], [], dict[int, tuple[Job, subprocess.Popen[bytes]]]()
+    waiting = jobs[::-1]
+    failed = []
+    running: dict[int, tuple[Job, subprocess.Popen[bytes]]] = {}
     # A shell's background job ignores SIGINT, and its runs would inherit that
     handlers = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
@@ -70,27 +71,3 @@ def stop(processes: list[subprocess.Popen[bytes]]) -> None:
     for process in processes:
         process.kill()
         process.wait()
-
-
-def submit(jobs: list[Job], logs: Path, options: dict[str, str]) -> None:
-    """One job array, without the runs that an earlier one still holds. `options` are sbatch's."""
-    import submitit
-
-    class Requeued(submitit.helpers.Checkpointable):  # local, so that the node needs no import to unpickle it
-        def __call__(self, command: list[str], log: str, variables: dict[str, str]) -> None:
-            with open(log, "a") as file:
-                subprocess.run(command, stdout=file, stderr=file, env=os.environ | variables, check=True)
-
-    queue = subprocess.check_output(["squeue", "--me", "--array", "--noheader", "--format=%i"], text=True).split()
-    records = {job.folder: job.folder / "slurm_job.txt" for job in jobs}
-    new = [job for job in jobs if not (records[job.folder].exists() and records[job.folder].read_text() in queue)]
-    executor: Any = submitit.SlurmExecutor(logs, max_num_timeout=100)
-    minutes, others = int(options.get("time", 240)), {key: options[key] for key in options.keys() - {"time"}}
-    executor.update_parameters(
-        job_name=logs.parent.name, time=minutes, additional_parameters={"requeue": True} | others
-    )
-    with executor.batch(allow_implicit_submissions=False):
-        submitted = [executor.submit(Requeued(), job.command, str(job.log), job.variables) for job in new]
-    for job, submission in zip(new, submitted, strict=True):
-        records[job.folder].write_text(submission.job_id)
-    print(f"Submitted {len(new)} runs, and {len(jobs) - len(new)} were in the queue already. `squeue --me` lists them")

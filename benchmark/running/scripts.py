@@ -1,7 +1,8 @@
-"""Where the algorithm scripts are, and how to import one, ours or a fork, whatever its file is called."""
+"""Where the algorithm scripts are, and what the commands need to import, run and write beside one."""
 
 import importlib.util
 import sys
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 
@@ -10,6 +11,11 @@ import torch
 ROOT = Path(__file__).resolve().parents[2]
 SCRIPTS = {name: ROOT / f"{name}.py" for name in ("td3_bc", "iql")}
 DEMO = ROOT / "demo/hopper.hdf5"
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        sys.exit(f"error: {' '.join(complaint.split())}")
 
 
 def import_script(path: Path) -> ModuleType:
@@ -28,3 +34,16 @@ def author_of(checkpoint: Path | None) -> str | None:
         return str(torch.load(str(checkpoint), map_location="cpu", weights_only=True)["script"])
     except Exception:
         return None
+
+
+our_script = cache(lambda name: import_script(SCRIPTS[name]))
+
+
+def write_files(files: dict[Path, bytes]) -> None:
+    """Each one whole or not at all, so that a full disk leaves the last good version."""
+    script = our_script("td3_bc")
+    try:
+        for path, contents in files.items():
+            script.write_if_changed(path, contents)
+    except script.InputError as error:
+        sys.exit(f"error: {error}")

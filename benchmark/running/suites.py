@@ -19,6 +19,7 @@ def ids(tasks: str, kinds: str, version: str) -> list[str]:
     return [f"{task}-{kind}-{version}" for kind in kinds.split() for task in tasks.split()]
 
 
+BOTH = [SCRIPTS["td3_bc"], SCRIPTS["iql"]]
 ROBOTS = "halfcheetah hopper walker2d"
 TD3_BC_KINDS = "random medium medium-replay medium-expert expert"
 IQL_TABLES = {
@@ -28,9 +29,7 @@ IQL_TABLES = {
     "adroit": ids("pen hammer door relocate", "human cloned", "v0"),
 }
 SUITES = {
-    "demo": Suite(
-        [*SCRIPTS.values()], ["hopper-medium-v2"], [DEMO], [0, 1], ["--max-timesteps=3000", "--eval-freq=500"]
-    ),
+    "demo": Suite(BOTH, ["hopper-medium-v2"], [DEMO], [0, 1], ["--max-timesteps=3000", "--eval-freq=500"]),
     **{f"td3_bc-{v}": Suite([SCRIPTS["td3_bc"]], ids(ROBOTS, TD3_BC_KINDS, v)) for v in ("v0", "v2")},
     **{f"iql-{name}": Suite([SCRIPTS["iql"]], envs) for name, envs in IQL_TABLES.items()},
 }

@@ -1,0 +1,71 @@
+"""The scores as a table for a paper."""
+
+from reporting.cells import LETTERS, MARKS, Cell, Cells, datasets_of, every
+from reporting.scores import total
+from reporting.tables import latex_text
+from running.variants import describe
+
+COMPARING = {"changed settings", "fewer updates", "unverified", "missing seeds"}  # the caption gives the facts instead
+
+
+def stacked(lines: list[str], side: str) -> str:
+    """A long name on several lines keeps the table within a column."""
+    return rf"\shortstack[{side}]{{" + r"\\".join(map(latex_text, lines)) + "}"
+
+
+def number(mean: float | None, rivals: list[float | None]) -> str:
+    """In bold if it is the best of several, as printed."""
+    if mean is None:
+        return "n/a"
+    printed = [round(rival, 1) for rival in rivals if rival is not None]
+    return rf"$\mathbf{{{mean:.1f}}}$" if len(printed) > 1 and round(mean, 1) == max(printed) else f"${mean:.1f}$"
+
+
+def span(values: set[int]) -> str:
+    return f"{min(values):,}" if len(values) == 1 else f"{min(values):,} to {max(values):,}"
+
+
+def caption(cells: list[Cell], marks: dict[str, str]) -> str:
+    units = " or ".join(sorted({cell.unit.lower() for cell in cells})).capitalize()
+    updates = span({cell.first.config["max_timesteps"] for cell in cells})
+    protocols = " or the ".join(sorted({cell.protocol for cell in cells}))
+    seeds = span({len(cell.finished) for cell in cells})
+    spread = f"mean ± standard deviation over {seeds} seeds" if seeds != "1" else "one seed"
+    text = latex_text(f"{units} after {updates} updates, by the {protocols}: {spread}. The best of a row is in bold.")
+    for mark, sign in marks.items():
+        text += f" {sign or 'For all: '}{latex_text(MARKS[mark])}."
+    return text
+
+
+def booktabs(cells: Cells) -> str:
+    """A `table` that needs the booktabs package. A mark that every cell has is said once, in the caption."""
+    marks = {}
+    for mark in MARKS:
+        has = [mark in cell.marks for cell in every(cells)]
+        if any(has) and not (all(has) and mark in COMPARING):
+            marks[mark] = "" if all(has) else rf"\textsuperscript{{{LETTERS[mark]}}}"
+
+    def entry(cell: Cell, rivals: list[float | None]) -> str:
+        spread = "" if cell.std is None else rf"\,{{\scriptsize$\pm${cell.std:.1f}}}"
+        return number(cell.mean, rivals) + spread + "".join(marks.get(mark, "") for mark in cell.marks)
+
+    firsts = [next(iter(column.values())) for column in cells.values()]
+    header = ["Dataset", *(stacked([cell.script, *describe(cell.named).split()], "r") for cell in firsts)]
+    files = {dataset.partition(" ")[0] for dataset in datasets_of(cells)}
+    rows = []
+    for dataset in datasets_of(cells):
+        row = [column.get(dataset) for column in cells.values()]
+        means = [cell.mean for cell in row if cell]
+        name = dataset.partition(" ")[0] if len(files) == len(datasets_of(cells)) else dataset
+        rows.append([latex_text(name), *(entry(cell, means) if cell else "" for cell in row)])
+    totals = [total({dataset: cell.mean for dataset, cell in column.items()}, cells) for column in cells.values()]
+
+    def line(texts: list[str]) -> str:
+        return " & ".join(texts) + r" \\"
+
+    body = [r"\toprule", line(header), r"\midrule", *map(line, rows)]
+    if len(rows) > 1 and any(value is not None for value in totals):
+        body += [r"\midrule", line(["Total", *(number(value, totals) for value in totals)])]
+    start = [r"\begin{table}", r"\centering", r"\small", rf"\caption{{{caption(every(cells), marks)}}}", r"\smallskip"]
+    tabular = [rf"\begin{{tabular}}{{l{'r' * len(cells)}}}", *body, r"\bottomrule", r"\end{tabular}"]
+    return "\n".join([*start, *tabular, r"\end{table}", ""])
