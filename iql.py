@@ -59,7 +59,7 @@ Tensors = dict[str, Tensor]
 Arrays = dict[str, np.ndarray]
 Row = dict[str, Any]  # such as the result of an evaluation
 Checkpoint = dict[str, Any]
-Policy = Callable[[np.ndarray], np.ndarray]
+Policy = Callable[..., np.ndarray]
 Env = Any  # a Gymnasium environment whose spaces are flat boxes
 Count = Annotated[int, 1, math.inf]  # the two numbers are the lowest and highest values that a flag accepts
 Fraction = Annotated[float, 0, 1]
@@ -116,7 +116,7 @@ def paper_settings(family: str) -> Args:
 
 def task_settings(task: str) -> Args:
     """The defaults for one id. The paper tuned nothing by dataset."""
-    return paper_settings(task.split("-")[0])
+    return paper_settings("ogbench" if "singletask" in task else task.split("-")[0])
 
 
 def prepare(data: Tensors, args: Args) -> Tensors:
@@ -431,7 +431,10 @@ def make_envs(args: Args) -> list[Env]:
     with blame(f"--env {args.env}", (InputError, OSError, ModuleNotFoundError, gym.error.Error)):
         if args.env == "none":
             return [more_tasks().without_simulator(args.dataset)]
-        return [make_env(args.env) for _ in range(args.eval_episodes)]
+        envs = [make_env(args.env) for _ in range(args.eval_episodes)]
+        fits = envs[0].metadata.get("goals", False) == getattr(Agent, "takes_goals", False)
+        require(fits, "gciql.py needs a task that sets goals, such as OGBench's, and such a task needs gciql.py")
+        return envs
 
 
 def time_limit(env: Env) -> int:
@@ -482,11 +485,14 @@ def find_dataset(args: Args, env: Env) -> Path:
     path = args.dataset or env.metadata.get("dataset_path")
     url = env.metadata.get("dataset_url")
     require(path or url, f"--env {args.env} has no dataset of its own: give --dataset FILE")
-    return Path(path or download(url)).expanduser()
+    fetch = env.metadata.get("download", download)
+    with blame(f"--env {args.env}", OSError):
+        return Path(path or fetch(url)).expanduser()
 
 
 def open_dataset(path: Path) -> Any:
     """Neither reader unpickles."""
+    require(path.suffix.lower() not in (".csv", ".parquet"), "is a table: make it a dataset with tools/convert.py")
     reader: Any = np.lib.npyio.NpzFile if path.suffix.lower() == ".npz" else h5py.File
     return reader(path)
 
@@ -513,7 +519,8 @@ def read_columns(path: Path, env: Env) -> Arrays:
         "actions": env.action_space.shape,
     }
     columns: Arrays = {}
-    with open_dataset(path) as file:
+    with open_dataset(path) as stored:
+        file = env.metadata["convert"](stored) if "convert" in env.metadata else stored
         keys = find_keys(file)
         with blame("rewards", Exception):
             rows = len(file["rewards"])
@@ -525,10 +532,10 @@ def read_columns(path: Path, env: Env) -> Arrays:
         for name, key in keys.items():
             shape = rows, *vectors.get(name, ())
             with blame(key, Exception), np.errstate(over="ignore"):
-                stored = file[key]
-                fits = stored.shape in (shape, (*shape, 1)) or (*stored.shape, 1) == shape
-                require(fits, f"has shape {stored.shape}, but the task needs {shape} for {rows} rewards")
-                column = stored[()].astype(np.float32, order="C", casting="same_kind", copy=False)
+                column = file[key]
+                fits = column.shape in (shape, (*shape, 1)) or (*column.shape, 1) == shape
+                require(fits, f"has shape {column.shape}, but the task needs {shape} for {rows} rewards")
+                column = column[()].astype(np.float32, order="C", casting="same_kind", copy=False)
             finite = np.isfinite(column)
             require(finite.all(), f"{key}: NaN or infinity in row {finite.argmin() * rows // finite.size}")
             columns[name] = column.reshape(shape)
@@ -554,7 +561,8 @@ def find_ends(file: Arrays, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndar
         for end, start in zip(file["next_observations"].T, file["observations"].T, strict=True):  # takes little memory
             ends[:-1] |= abs(end[:-1] - start[1:]) > 1e-6
     if in_doubt:
-        warnings.warn(f"the dataset has no 'timeouts', so the task's step limit ({limit or None}) stands in for them")
+        guess = f"after the task's {limit} steps" if limit else "never"
+        warnings.warn(f"the dataset has no 'timeouts', so an episode is taken to reach its time limit {guess}")
         rows = np.arange(len(ends))
         starts = np.maximum.accumulate(rows * np.roll(ends, 1))
         timeouts = (rows + 1 - starts) % (limit or math.inf) == 0
@@ -589,7 +597,7 @@ def load_dataset(path: str | Path, env: Env) -> Arrays:
 
 
 def load_tensors(path: Path, env: Env, args: Args, kept: Tensors | None = None) -> tuple[Tensors, Tensors]:
-    """The dataset in the agent's units on the device, and their scaling. That of observations may be `kept`."""
+    """The dataset in the agent's units on the device, and their scaling, which may be `kept` from a checkpoint."""
     columns = load_dataset(path, env)
     data = {key: torch.from_numpy(column).float() for key, column in columns.items()}
     std, mean = torch.std_mean(data["observations"], 0, correction=0)
@@ -602,7 +610,9 @@ def load_tensors(path: Path, env: Env, args: Args, kept: Tensors | None = None) 
         "action_radius": (high - low) / 2,
     }
     if kept:
-        scaling |= {key: kept[key].cpu() for key in ("obs_mean", "obs_std")}
+        if not kept["action_radius"].cpu().equal(scaling["action_radius"]):
+            warnings.warn("the task's range of actions is not the checkpoint's, which this run keeps")
+        scaling = {key: value.cpu() for key, value in kept.items()}
     for key in ("observations", "next_observations"):
         data[key].sub_(scaling["obs_mean"]).div_(scaling["obs_std"])
     data["actions"].sub_(scaling["action_center"]).div_(scaling["action_radius"])
@@ -618,9 +628,9 @@ def make_policy(checkpoint: Checkpoint) -> Policy:
     scaling = checkpoint["scaling"]
 
     @torch.inference_mode()
-    def policy(obs: np.ndarray) -> np.ndarray:
-        batch = torch.from_numpy(np.array(obs, np.float32, ndmin=2))
-        actions = agent.actor((batch - scaling["obs_mean"]) / scaling["obs_std"])
+    def policy(obs: np.ndarray, *goal: np.ndarray) -> np.ndarray:
+        batches = [torch.from_numpy(np.array(part, np.float32, ndmin=2)) for part in (obs, *goal)]
+        actions = agent.actor(*[(batch - scaling["obs_mean"]) / scaling["obs_std"] for batch in batches])
         actions = (scaling["action_center"] + scaling["action_radius"] * actions).numpy()
         return actions if np.ndim(obs) > 1 else actions[0]
 
@@ -628,16 +638,18 @@ def make_policy(checkpoint: Checkpoint) -> Policy:
 
 
 def load_policy(path: str | Path) -> Policy:
-    """A function from a raw observation, or a batch of them, to the action for `env.step`."""
+    """A function from a raw observation and any goal, or from batches of them, to the action for `env.step`."""
     return make_policy(load_checkpoint(path))
 
 
-def reset(env: Env, seed: int, episode: int) -> Any:
+def reset(env: Env, seed: int, episode: int) -> list[np.ndarray]:
+    """The first inputs of the policy: the observation, and any goal."""
     try:
-        return env.reset(seed=(seed << 32) + episode)[0]
+        obs, info = env.reset(seed=(seed << 32) + episode)
     except (ValueError, TypeError, OverflowError):  # its generator takes only 32 bits, as NumPy's RandomState does
         short = np.random.SeedSequence([seed, episode]).generate_state(1)
-        return env.reset(seed=short.item())[0]
+        obs, info = env.reset(seed=short.item())
+    return [obs, info["goal"]] if env.metadata.get("goals") else [obs]
 
 
 @torch.random.fork_rng(devices=[])  # an actor that samples must not move the run's random state
@@ -651,9 +663,9 @@ def evaluate(policy: Policy, envs: list[Env], seed: int) -> Row:
     steps = 0
     successes: dict = {}
     for _ in range(max(time_limit(envs[0]), 100_000)):
-        actions = policy(np.array(list(running.values())))
+        actions = policy(*np.stack([*running.values()], 1))
         for i, action in zip(list(running), actions, strict=True):
-            running[i], reward, terminated, truncated, info = envs[i].step(action)
+            running[i][0], reward, terminated, truncated, info = envs[i].step(action)
             returns[i] += reward
             steps += 1
             if "success" in info:
@@ -665,14 +677,13 @@ def evaluate(policy: Policy, envs: list[Env], seed: int) -> Row:
     else:
         warnings.warn("episodes were cut at 100,000 steps: register the environment with max_episode_steps")
 
-    mean = float(returns.mean())
-    std = float(returns.std())
+    scores = np.array([*successes.values()]) if envs[0].metadata.get("scored_by_success") else returns
     random, expert = envs[0].metadata.get("reference_scores") or (None, None)
     return {
-        "return_mean": mean,
-        "return_std": std,
-        "normalized_score": None if random is None else 100 * (mean - random) / (expert - random),
-        "normalized_score_std": None if random is None else 100 * std / (expert - random),
+        "return_mean": float(returns.mean()),
+        "return_std": float(returns.std()),
+        "normalized_score": None if random is None else 100 * (float(scores.mean()) - random) / (expert - random),
+        "normalized_score_std": None if random is None else 100 * float(scores.std()) / (expert - random),
         "episode_length": steps / len(envs),
         "success_rate": sum(successes.values()) / len(envs) if successes else None,
     }
@@ -929,6 +940,10 @@ def find_folder(args: Args) -> Path:
     return Path(args.run_dir or new).expanduser()
 
 
+def new_part(step: int, args: Row, **facts: Any) -> Row:
+    return {"step": step, "precision": args["precision"], "max_timesteps": args["max_timesteps"], **facts}
+
+
 def open_checkpoint(folder: Path, args: Args) -> Checkpoint:
     """The checkpoint to go on from: the folder's last, or one with no evaluations yet."""
     config = folder / "config.json"
@@ -950,7 +965,7 @@ def open_checkpoint(folder: Path, args: Args) -> Checkpoint:
         free = free | {"max_timesteps"}
     changed = [f"--{key} {old[key]}" for key in old if old[key] != new[key] and key not in free]
     require(not changed, f"cannot resume {folder}: it has {', '.join(changed)}")
-    checkpoint.setdefault("parts", [{"step": 0, "source": None, "precision": old["precision"]}])  # of the first release
+    checkpoint.setdefault("parts", [new_part(0, old, source=None)])  # the first release kept none
     return checkpoint | {"args": new}
 
 
@@ -979,8 +994,7 @@ def write_config(folder: Path, checkpoint: Checkpoint, **facts: Any) -> Row:
     write_if_changed(folder / source, SOURCE)
     args = checkpoint["args"]
     step = max((row["step"] for row in checkpoint["evals"]), default=0)
-    part = {"step": step, "source": source, "precision": args["precision"], "command": shlex.join(sys.orig_argv)}
-    checkpoint["parts"].append(part)
+    checkpoint["parts"].append(new_part(step, args, source=source, command=shlex.join(sys.orig_argv)))
     paper = asdict(task_settings(task_name(args["env"])))
     changes = {key: args[key] for key in args if args[key] != paper[key]}
     provenance = {"paper": PAPER, "changes": changes, "parts": checkpoint["parts"]}

@@ -8,6 +8,7 @@ A D4RL file as the checkpoint regenerates that dataset, with the policy that rec
 import hashlib
 import io
 import math
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ import torch
 import tyro
 from tqdm import trange
 
+from collecting.mazes import STEPS, navigate
 from collecting.policies import Policy, Recorder, load_clone
 from running.scripts import SCRIPTS, author_of, import_script
 
@@ -31,11 +33,12 @@ HDF5 = ".hdf5", ".h5"
 class Args:
     out: Path  # the .hdf5 or .h5 file to write
     checkpoint: Path | None = None  # a checkpoint, a D4RL file with its policy, or a clone's .npz; random if not given
-    script: Path | None = None  # the fork that wrote the checkpoint; td3_bc.py and iql.py need not be named
+    script: Path | None = None  # the fork that wrote the checkpoint; the project's own scripts need not be named
     env: str | None = None  # the task; the checkpoint's if not given
     rows: int = 1_000_000  # number of transitions
     noise: float = 0.0  # standard deviation of Gaussian action noise, as a share of half the action range
     seed: int = 0  # seeds the start states, the noise and random actions
+    oracle: bool = False  # in an OGBench point maze: regenerate its navigate data, which has --noise 0.5
 
 
 def collect(env: Any, policy: Policy, rows: int, noise: float, seed: int) -> dict[str, np.ndarray]:
@@ -73,6 +76,10 @@ def load_actor(script: ModuleType, args: Args) -> tuple[Policy | None, str | Non
     suffix = args.checkpoint.suffix.lower()
     if suffix not in (".npz", *HDF5):
         checkpoint = script.load_checkpoint(args.checkpoint)
+        script.require(
+            not getattr(script.Agent, "takes_goals", False), "a policy that needs goals cannot be rolled out"
+        )
+        torch.manual_seed(args.seed)  # for an actor that samples
         return script.make_policy(checkpoint), args.env or checkpoint["args"]["env"]
     script.require(args.env, f"a policy in an {suffix} file needs --env")
     try:
@@ -103,11 +110,25 @@ def as_hdf5(data: dict[str, np.ndarray], attributes: dict[str, Any]) -> memoryvi
     return contents.getbuffer()
 
 
+def write_navigation(script: ModuleType, args: Args) -> None:
+    fits = re.fullmatch(r"pointmaze-\w+-navigate-v0", args.env or "") and not args.checkpoint
+    script.require(fits, "--oracle needs an --env such as pointmaze-medium-navigate-v0, and no --checkpoint")
+    with script.blame(f"--env {args.env}", gym.error.Error):
+        maze = script.make_env(args.env).unwrapped
+    attributes = {"env": args.env, "noise": args.noise, "seed": args.seed, "regenerated_from": "OGBench's oracle"}
+    episodes = math.ceil(args.rows / STEPS)
+    with script.blame(args.out), script.atomic_write(args.out) as file:
+        file.write(as_hdf5(navigate(maze, episodes, args.noise, args.seed), attributes))
+    print(f"Wrote {episodes:,} episodes of {STEPS:,} transitions to {args.out}, in OGBench's layout")
+
+
 def write_dataset(script: ModuleType, args: Args) -> None:
     script.require(args.out.suffix.lower() in HDF5, "--out must end in .hdf5 or .h5")
     script.require(not args.out.exists(), f"{args.out} already exists")
     script.require(args.rows > 0, "--rows must be at least 1")
     script.require(args.seed >= 0 and 0 <= args.noise < math.inf, "--seed and --noise must be finite and not negative")
+    if args.oracle:
+        return write_navigation(script, args)
     policy, env_id = load_actor(script, args)
     if not env_id:
         raise script.InputError("give --checkpoint, or --env for random actions")

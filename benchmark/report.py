@@ -28,13 +28,15 @@ def grid_figure(cells: Cells, units: dict[str, str], name: str) -> Figure | None
     """A line for each script, and for each combination of the other settings."""
     panels: Panels = {}
     values = {}
+    scripts = {cell.script for cell in every(cells) if name in cell.named}
     for column in cells.values():
         for dataset, cell in column.items():
-            if name in cell.named and cell.finished:
-                others = describe({key: value for key, value in cell.named.items() if key != name})
+            if cell.script in scripts and name in cell.first.settings and cell.finished:
+                value = cell.first.settings[name]
+                others = describe({key: cell.named[key] for key in cell.named.keys() - {name}})
                 line = panels.setdefault(dataset, {}).setdefault(f"{cell.script} {others}".strip(), {})
-                line[word(cell.named[name])] = cell.mean, cell.std or 0
-                values[word(cell.named[name])] = in_order(cell.named[name])
+                line[word(value)] = cell.mean, cell.std or 0
+                values[word(value)] = in_order(value)
     if len(values) < 2:
         return None
     return against_setting(dict(sorted(panels.items())), units, name, sorted(values, key=values.__getitem__))

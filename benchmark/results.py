@@ -11,7 +11,7 @@ import tyro
 
 import collect
 import sweep as sweeps
-from reporting.cells import PAPER_UPDATES, PUBLISHED
+from reporting.cells import PUBLISHED
 from reporting.figures import Curve, Panels, curves, render
 from reporting.records import read_csv, read_runs
 from reporting.scores import plus_minus
@@ -84,7 +84,7 @@ def by_cell(results: Results) -> dict[tuple[str, int], dict[str, list[Curve]]]:
 
 def score(curve: Curve, algorithm: str) -> float:
     """By the report's protocols."""
-    window = 10 if algorithm == "td3_bc" and max(curve) == PAPER_UPDATES else 1
+    window = 10 if algorithm == "td3_bc" and len(curve) >= 100 else 1
     return mean([*curve.values()][-window:])
 
 

@@ -23,11 +23,12 @@ import tyro
 from tqdm import trange
 
 from reporting.tables import markdown
-from running.scripts import DEMO, SCRIPTS, import_script
+from running.scripts import DEMO, ROOT, import_script
 
 MODES = ["", "--compile", "--compile --precision bf16"]
 LIMIT = "the 256 x 256 products alone"
 PRODUCTS = {"td3_bc": 11.5, "iql": 16}  # per update: 1 for a forward pass, and 1 for each gradient that is needed
+SCRIPTS = {name: ROOT / f"{name}.py" for name in PRODUCTS}
 
 
 @dataclass

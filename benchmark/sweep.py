@@ -91,7 +91,7 @@ def fetch(script: ModuleType, env: str, needs_dataset: bool) -> str:
     try:
         with script.make_env(env) as task:
             if needs_dataset and "dataset_url" in task.metadata:
-                script.download(task.metadata["dataset_url"])
+                task.metadata.get("download", script.download)(task.metadata["dataset_url"])
     except Exception as error:
         return f"{env}: {' '.join(str(error).split())}"
     return ""

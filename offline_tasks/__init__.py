@@ -1,4 +1,4 @@
-"""D4RL's tasks on today's simulators, and Minari's datasets. Importing this registers `d4rl/<id>` with Gymnasium."""
+"""D4RL's tasks on today's simulators, OGBench's and Minari's. Importing this registers `d4rl/<id>` with Gymnasium."""
 
 import csv
 import difflib
@@ -29,9 +29,10 @@ TIME_LIMITS = {  # by the start of an id; 1000 for all others
     **{"pen": 100, "door": 200, "hammer": 200, "relocate": 200, "kitchen": 280},
 }
 EXTRAS = {
-    **{"gymnasium_robotics": "robotics", "minari": "minari"},
+    **{"gymnasium_robotics": "robotics", "minari": "minari", "ogbench": "ogbench"},
     **dict.fromkeys(["pybullet", "pybullet_envs_gymnasium"], "bullet"),
 }
+OGBENCH_ID = r"[\w-]+-(navigate|stitch|explore|play|noisy)(-singletask(-task\d)?)?-v0"
 SUCCESSORS = {  # of the ids that D4RL itself renamed or withdrew
     r"(.*)-mixed-v0": r"\1-medium-replay-v0",
     r"(.*)-demos-v0": r"\1-human-v0",
@@ -54,12 +55,15 @@ def advice(name: str) -> str:
 
 
 def make(task: str, render_mode: str | None = None) -> gym.Env:
-    """The environment for a D4RL id, `legacy/<D4RL id>` or a Minari id, or else a `gymnasium.error.Error`.
+    """The environment for an id of D4RL, OGBench or Minari, or `legacy/<D4RL id>`. Or else a `gymnasium.error.Error`.
 
     Its `metadata` has `dataset_url` or `dataset_path`, and any `reference_scores`: a random and an expert return.
     """
-    source, _, name = task.rpartition("/")
     local_minari = task not in TASKS and (minari_folder() / task / "data").is_dir()
+    if task not in TASKS and re.fullmatch(OGBENCH_ID, task) and not local_minari:
+        with naming_extras():
+            return import_module("offline_tasks.ogbench_tasks").make(task, render_mode)
+    source, _, name = task.rpartition("/")
     if source not in ("", "d4rl", "legacy") or local_minari:
         with naming_extras():
             return import_module("offline_tasks.minari_datasets").make(task, render_mode)

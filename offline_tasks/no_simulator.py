@@ -34,7 +34,7 @@ def action_range(actions: np.ndarray) -> gym.spaces.Box:
     actions = np.nan_to_num(actions.astype(np.float32).reshape(len(actions), -1))  # the loader names a NaN's row
     low = actions.min(0)
     high = actions.max(0)
-    sliver = (low == high) * 1e-6 * np.maximum(abs(low), 1)
+    sliver = np.where(low == high, 1e-6 * np.maximum(abs(low), 1), 0)
     return gym.spaces.Box(low - sliver, high + sliver)
 
 
@@ -45,4 +45,4 @@ def from_file(dataset: str | Path | None) -> NoSimulator:
         shape, actions = read(Path(dataset).expanduser())
         return NoSimulator(shape[1] if len(shape) > 1 else 1, action_range(actions))
     except Exception as error:  # each reader has errors of its own
-        raise gym.error.Error(f"cannot read the observations and actions of {dataset}: {error}") from error
+        raise gym.error.Error(f"cannot read {dataset} as a dataset, such as tools/convert.py makes: {error}") from error

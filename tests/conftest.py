@@ -11,7 +11,9 @@ import pytest
 import torch
 import wandb
 
+from goal_hopper import GoalHopper
 from helpers import ROOT
+from running.scripts import SCRIPTS
 
 
 @pytest.fixture(autouse=True)
@@ -35,9 +37,19 @@ def isolated(tmp_path, monkeypatch):
     wandb.teardown()
 
 
-@pytest.fixture(params=["td3_bc", "iql"])
-def script(request):
-    return importlib.import_module(request.param)
+def pytest_generate_tests(metafunc):
+    """A module whose subject is the same bytes in every script, or is particular to some, names its own `SCRIPTS`."""
+    if "script" in metafunc.fixturenames:
+        metafunc.parametrize("script", getattr(metafunc.module, "SCRIPTS", [*SCRIPTS]), indirect=True)
+
+
+@pytest.fixture
+def script(request, monkeypatch):
+    """For a script that takes goals, the default task is a hopper that sets some."""
+    module = importlib.import_module(request.param)
+    if getattr(module.Agent, "takes_goals", False):
+        monkeypatch.setattr(module, "make_env", lambda _, render_mode=None: GoalHopper(render_mode))
+    return module
 
 
 @pytest.fixture(scope="session")

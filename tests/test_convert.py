@@ -129,7 +129,10 @@ def test_the_kind_of_an_end_is_never_guessed():
     assert "row 7" in refusal(convert, log(), *CORE, "--terminated", "fell")
     assert "row 4, column 'fell'" in refusal(convert, log(), *CORE, "--done", "fell")
     assert converted(log(), *CORE, "--terminated", "fell", "--other-ends", "truncated") == EXPECTED
-    assert converted(log(), *CORE, "--done", "fell", "--truncated", "cut", "--other-ends", "terminated") == EXPECTED
+    assert converted(log(), *CORE, "--done", "fell", "--other-ends", "terminated") == EXPECTED, "the log just stops"
+    for text in (TEXT, TEXT.replace("30,0,1", "30,0,0"), TEXT.replace("30,0,1", "30,1,1")):
+        assert converted(log(text), *CORE, "--done", "fell", "--truncated", "cut") == EXPECTED
+    assert converted(log(TEXT.replace("3,1,0", "3,1,1")), *CORE, "--done", "cut", "--terminated", "fell") == EXPECTED
 
 
 def test_logged_next_observations_keep_every_row():

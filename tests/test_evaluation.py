@@ -104,7 +104,7 @@ def test_a_homemade_environment_trains_with_any_seed(script):
     data = write("data.npz", random_columns(obs_dim=1, action_dim=1))
     assert train(script, "--env", "Homemade-v0", "--dataset", data, "--seed", 7)["evals"][-1]["return_mean"] == 5
     assert "cannot render" in refusal(script, "--evaluate", "run/last.pt", "--capture-video")
-    starts = [script.reset(Homemade(), seed, episode).item() for seed in (0, 1, 2, 1) for episode in range(10)]
+    starts = [script.reset(Homemade(), seed, episode)[0].item() for seed in (0, 1, 2, 1) for episode in range(10)]
     assert len(set(starts)) == 30
 
 

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import iql
 import report
 import sweep
-from helpers import DEMO, ROOT, SMALL, python, random_columns, read_checkpoint, refusal, stopping_at
+from helpers import DEMO, ROOT, SMALL, python, random_columns, read_checkpoint, refusal, stopping_at, train
 from reporting.records import read_csv
 from running.scripts import import_script
 
@@ -144,3 +145,51 @@ def test_a_sweep_of_the_first_release_is_found_resumed_and_reported(release, cap
     assert len(variant.name) == len("mine-547ae5")
     assert table()["mine"]["seeds"] == "3"
     assert "taken for a fork of iql" in Path("out/table.md").read_text()
+
+
+def test_columns_from_different_code_are_named_and_a_new_variant_can_still_be_begun():
+    flags = [*MINE, "--seeds", "0", "--grid"]
+    sweep.main([*flags, "beta=1", *SHORT])
+    edit("clamp(max=100)", "clamp(max=2)")
+    sweep.main([*flags, "beta=1,10", "--on-edit", "keep", *SHORT])
+    table()
+    for name in ("table.md", "table_booktabs.tex"):
+        assert "The runs of mine were made with different versions" in Path("out", name).read_text()
+    sweep.main([*flags, "beta=1", "--on-edit", "new", *SHORT])
+    assert [*table()] == ["mine beta=1", "mine beta=10", "mine v2 beta=1"]
+
+
+def test_a_run_is_not_taken_for_one_with_an_edited_default():
+    sweep.main([*MINE, "--seeds", "0", *SHORT])
+    edit("beta: NonNegative = 3.0", "beta: NonNegative = 1.0")
+    sweep.main([*MINE, "--seeds", "0", "--on-edit", "keep", *SHORT])
+    assert [*table()] == ["mine", "mine beta=1"]
+
+
+def test_a_grid_on_one_task_leaves_the_baseline_whole_and_its_file_is_named():
+    sweep.main(
+        [
+            *MINE,
+            "--envs",
+            "hopper-medium-v2",
+            "hopper-expert-v1",
+            "--datasets",
+            *2 * [str(DEMO)],
+            "--seeds",
+            "0",
+            *SHORT,
+        ]
+    )
+    sweep.main([*MINE, "--seeds", "0", "--grid", "beta=1", *SHORT])
+    assert [*table()] == ["mine", "mine beta=1"]
+    assert Path("out/grid-beta.pdf").exists()
+    paper = Path("out/table_booktabs.tex").read_text()
+    assert r"hopper-expert-v1\\(hopper.hdf5)" in paper
+    assert r"batch\_size=16" in paper
+
+
+def test_an_extended_run_with_a_schedule_is_not_averaged_with_whole_ones():
+    train(iql, folder="out/whole")
+    train(iql, "--seed", 1, "--max-timesteps", 10, folder="out/extended")
+    train(iql, "--seed", 1, "--resume", folder="out/extended")
+    assert [*table()] == ["iql", "iql extended_from=10"]

@@ -41,6 +41,16 @@ def test_without_a_simulator_bad_input_gets_one_line(script):
     assert "actions: NaN or infinity in row 3" in refusal(script, *none, write("data.npz", columns))
 
 
+def test_a_new_run_on_wider_actions_starts_as_the_same_policy(script):
+    columns = random_columns()
+    none = ["--env", "none", "--dataset"]
+    before = script.make_policy(train(script, *none, write("old.npz", columns), folder="old"))
+    wider = write("new.npz", columns | {"actions": 10 * columns["actions"]})
+    with pytest.warns(UserWarning, match="range of actions"):
+        after = script.make_policy(train(script, *none, wider, "--init-from", "old/last.pt", "--actor-lr", 0))
+    np.testing.assert_array_equal(after(columns["observations"]), before(columns["observations"]))
+
+
 def test_the_manuals_policy_does_at_least_as_well_as_its_log(monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     for name in ("demo", "tools", "td3_bc.py", "iql.py"):

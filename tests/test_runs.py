@@ -91,6 +91,7 @@ def test_a_gymnasium_id_trains_and_reports_the_raw_return(script, capsys):
         ("--env walker2d-medium-v2", "17"),
         ("--env Pendulum-v1 --dataset None", "--dataset"),
         ("--dataset missing.hdf5", "missing.hdf5"),
+        (f"--dataset {ROOT}/offline_tasks/tasks.csv", "convert.py"),
         ("--evaluate missing.pt", "missing.pt"),
         ("--device tpu", "--device"),
         ("--device cuda:99", "--device"),

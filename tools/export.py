@@ -4,8 +4,10 @@ python tools/export.py runs/mine/last.pt --out policy.onnx
 """
 
 import hashlib
+import inspect
 import sys
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -25,7 +27,7 @@ with needs_tools_extra():
     import onnxruntime
     import onnxscript  # noqa: F401, which torch.onnx needs
 
-TOLERANCE = 1e-5  # in the environment's units, or as a share of the largest action if that is over 1
+TOLERANCE = 1e-5  # in the environment's units, or relative for an action whose size exceeds 1
 
 
 @dataclass
@@ -44,40 +46,45 @@ class Policy(nn.Module):
         script.restore(self.agent, "cpu", checkpoint)
         self.scaling = checkpoint["scaling"]
 
-    def forward(self, observations: Tensor) -> Tensor:
-        actions = self.agent.actor((observations - self.scaling["obs_mean"]) / self.scaling["obs_std"])
+    def forward(self, observations: Tensor, goals: Tensor | None = None, noise: Tensor | None = None) -> Tensor:
+        states = [state for state in (observations, goals) if state is not None]
+        scaled = [(state - self.scaling["obs_mean"]) / self.scaling["obs_std"] for state in states]
+        actions = self.agent.actor(*scaled) if noise is None else self.agent.actor(*scaled, noise=noise)
         return self.scaling["action_center"] + self.scaling["action_radius"] * actions
 
+    def examples(self, rows: int) -> dict[str, Tensor]:
+        """Its inputs, spread as the dataset was where the checkpoint knows how. The noise is seed 0's first draw."""
+        torch.manual_seed(0)
+        inputs = {}
+        if "noise" in inspect.signature(self.agent.actor.forward).parameters:
+            inputs["noise"] = torch.randn(rows, len(self.scaling["action_center"]))
+        mean = self.scaling["obs_mean"]
+        for name in ["observations", "goals"] if getattr(self.agent, "takes_goals", False) else ["observations"]:
+            inputs[name] = mean + self.scaling["obs_std"] * torch.randn(rows, len(mean))
+        return {name: inputs[name] for name in ("observations", "goals", "noise") if name in inputs}
 
-def examples(checkpoint: dict[str, Any], rows: int) -> Tensor:
-    """Observations spread as the dataset's were, where the checkpoint knows how."""
-    scaling = checkpoint["scaling"]
-    noise = torch.randn(rows, len(scaling["obs_mean"]), generator=torch.Generator().manual_seed(rows))
-    return scaling["obs_mean"] + scaling["obs_std"] * noise
 
-
-def to_onnx(script: ModuleType, checkpoint: dict[str, Any]) -> bytes:
+def to_onnx(policy: Policy) -> bytes:
+    inputs = policy.examples(2)
+    batch = torch.export.Dim("batch")
+    shapes = {name: {0: batch} for name in inputs}
     program: Any = torch.onnx.export(
-        Policy(script, checkpoint).eval(),
-        (examples(checkpoint, 2),),
-        output_names=["actions"],
-        dynamic_shapes=[{0: "batch"}],
-        verbose=False,
+        policy, (), kwargs=inputs, output_names=["actions"], dynamic_shapes=shapes, verbose=False
     )
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # they hold the paths and lines of the user's source
     return program.model_proto.SerializeToString()
 
 
-def largest_error(model: bytes, script: ModuleType, checkpoint: dict[str, Any]) -> float:
+def largest_error(model: bytes, policy: Policy, reference: Callable[..., np.ndarray]) -> float:
     session = onnxruntime.InferenceSession(model)
-    policy = script.make_policy(checkpoint)
     errors = []
-    for rows in (1, 1000):
-        observations = examples(checkpoint, rows).numpy()
-        expected = policy(observations)
-        (actions,) = session.run(None, {"observations": observations})
-        errors.append(abs(actions - expected).max() / max(abs(expected).max(), 1))
+    for rows in (3, 1000):
+        inputs = {name: value.numpy() for name, value in policy.examples(rows).items()}
+        torch.manual_seed(0)
+        expected = reference(*(inputs[name] for name in inputs if name != "noise"))
+        (actions,) = session.run(None, inputs)
+        errors.append((abs(actions - expected) / abs(expected).max(0).clip(min=1)).max())
     return float(np.max(errors))
 
 
@@ -88,15 +95,14 @@ def export(script: ModuleType, args: Args) -> None:
     digest = hashlib.sha256(Path(str(script.__file__)).read_bytes()).hexdigest()
     if source and digest[:8] not in source:
         warnings.warn(f"{script.__file__} differs from the run's {source}. If their actors do, pass that as --script")
+    policy = Policy(script, checkpoint).eval()
     try:
-        model = to_onnx(script, checkpoint)
+        model = to_onnx(policy)
     except torch.onnx.OnnxExporterError as error:
         raise script.InputError(f"ONNX cannot express this actor: {str(error.__cause__)[:300]}") from error
-    error_size = largest_error(model, script, checkpoint)
-    complaint = (
-        f"the export differs from load_policy by {error_size:.1e}, so it was not written. Does the actor sample?"
-    )
-    script.require(error_size <= TOLERANCE, complaint)
+    error_size = largest_error(model, policy, script.make_policy(checkpoint))
+    hint = "An actor that samples must take its noise as the argument `noise`"
+    script.require(error_size <= TOLERANCE, f"the export differs from load_policy by {error_size:.1e}. {hint}")
     write_whole(args.out, model)
     print(f"Wrote {args.out}. Under onnxruntime it differs from load_policy by at most {error_size:.1e}")
 

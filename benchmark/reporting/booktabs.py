@@ -1,16 +1,16 @@
 """The scores as a table for a paper."""
 
-from reporting.cells import LETTERS, MARKS, Cell, Cells, datasets_of, every
+from reporting.cells import LETTERS, MARKS, Cell, Cells, datasets_of, edited_scripts, every
 from reporting.scores import total
 from reporting.tables import latex_text
-from running.variants import describe
+from running.variants import Settings, describe
 
 COMPARING = {"changed settings", "fewer updates", "unverified", "missing seeds"}  # the caption gives the facts instead
 
 
 def stacked(lines: list[str], side: str) -> str:
     """A long name on several lines keeps the table within a column."""
-    return rf"\shortstack[{side}]{{" + r"\\".join(map(latex_text, lines)) + "}"
+    return rf"\begin{{tabular}}{{@{{}}{side}@{{}}}}" + r"\\".join(map(latex_text, lines)) + r"\end{tabular}"
 
 
 def number(mean: float | None, rivals: list[float | None]) -> str:
@@ -25,13 +25,25 @@ def span(values: set[int]) -> str:
     return f"{min(values):,}" if len(values) == 1 else f"{min(values):,} to {max(values):,}"
 
 
-def caption(cells: list[Cell], marks: dict[str, str]) -> str:
+def unnamed_changes(cell: Cell) -> Settings:
+    """Those that neither the column's name nor the rest of the caption gives, and that bear on the score."""
+    told = {*cell.named, "max_timesteps", "eval_freq"}
+    return {key: value for key, value in cell.first.changes.items() if key not in told}
+
+
+def caption(table: Cells, marks: dict[str, str]) -> str:
+    cells = every(table)
     units = " or ".join(sorted({cell.unit.lower() for cell in cells})).capitalize()
     updates = span({cell.first.config["max_timesteps"] for cell in cells})
     protocols = " or the ".join(sorted({cell.protocol for cell in cells}))
     seeds = span({len(cell.finished) for cell in cells})
     spread = f"mean ± standard deviation over {seeds} seeds" if seeds != "1" else "one seed"
     text = latex_text(f"{units} after {updates} updates, by the {protocols}: {spread}. The best of a row is in bold.")
+    unnamed = {describe(unnamed_changes(cell)) for cell in cells} - {""}
+    if unnamed:
+        text += latex_text(f" Settings that are not the paper's: {'; '.join(sorted(unnamed))}.")
+    for script in edited_scripts(table):
+        text += latex_text(f" The runs of {script} were made with different versions of its code.")
     for mark, sign in marks.items():
         text += f" {sign or 'For all: '}{latex_text(MARKS[mark])}."
     return text
@@ -51,13 +63,12 @@ def booktabs(cells: Cells) -> str:
 
     firsts = [next(iter(column.values())) for column in cells.values()]
     header = ["Dataset", *(stacked([cell.script, *describe(cell.named).split()], "r") for cell in firsts)]
-    files = {dataset.partition(" ")[0] for dataset in datasets_of(cells)}
     rows = []
     for dataset in datasets_of(cells):
         row = [column.get(dataset) for column in cells.values()]
         means = [cell.mean for cell in row if cell]
-        name = dataset.partition(" ")[0] if len(files) == len(datasets_of(cells)) else dataset
-        rows.append([latex_text(name), *(entry(cell, means) if cell else "" for cell in row)])
+        name = stacked(dataset.split(" ", 1), "l")
+        rows.append([name, *(entry(cell, means) if cell else "" for cell in row)])
     totals = [total({dataset: cell.mean for dataset, cell in column.items()}, cells) for column in cells.values()]
 
     def line(texts: list[str]) -> str:
@@ -66,6 +77,6 @@ def booktabs(cells: Cells) -> str:
     body = [r"\toprule", line(header), r"\midrule", *map(line, rows)]
     if len(rows) > 1 and any(value is not None for value in totals):
         body += [r"\midrule", line(["Total", *(number(value, totals) for value in totals)])]
-    start = [r"\begin{table}", r"\centering", r"\small", rf"\caption{{{caption(every(cells), marks)}}}", r"\smallskip"]
+    start = [r"\begin{table}", r"\centering", r"\small", rf"\caption{{{caption(cells, marks)}}}", r"\smallskip"]
     tabular = [rf"\begin{{tabular}}{{l{'r' * len(cells)}}}", *body, r"\bottomrule", r"\end{tabular}"]
     return "\n".join([*start, *tabular, r"\end{table}", ""])

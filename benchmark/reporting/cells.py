@@ -13,13 +13,12 @@ from running.variants import Settings, describe
 
 PUBLISHED = {(row["script"], row["dataset"]): row for row in read_csv(ROOT / "benchmark/data/published.csv")}
 PAPER_SEEDS = 5
-PAPER_UPDATES = 1_000_000
 MARKS = {
     "unfinished": "some runs are unfinished, and are left out of the score",
     "missing seeds": f"fewer than {PAPER_SEEDS} finished seeds, or fewer than were started",
     "repeated seed": "a seed was run twice, and counts once",
     "changed settings": "not the paper's settings",
-    "fewer updates": "fewer than the paper's million updates",
+    "fewer updates": "fewer updates than in the paper",
     "not official": "not D4RL's file for this id",
     "unverified": "no hash of an official file is known",
     "raw return": "the task has no reference scores, so this is left out of totals and statistics",
@@ -51,12 +50,13 @@ class Cell:
     def marks(self) -> list[str]:
         siblings = self.first.folder.parent.glob("seed-*/log.txt") if self.first.folder.match("seed-*") else []
         updates = self.first.config["max_timesteps"]
+        paper_updates = self.first.paper_updates
         applies = {
             "unfinished": not all(run.finished for run in self.runs),
             "missing seeds": len(self.finished) < max(PAPER_SEEDS, len(list(siblings))),
             "repeated seed": len({run.config["seed"] for run in self.runs}) < len(self.runs),
-            "changed settings": self.first.changes.keys() - {"max_timesteps"} or updates > PAPER_UPDATES,
-            "fewer updates": updates < PAPER_UPDATES,
+            "changed settings": self.first.changes.keys() - {"max_timesteps"} or updates > paper_updates,
+            "fewer updates": updates < paper_updates,
             "not official": self.first.official is False,
             "unverified": self.first.official is None,
             "raw return": not self.first.normalized,
@@ -88,9 +88,9 @@ def dataset_names(runs: list[Run]) -> dict[tuple[str, str], str]:
 
 
 def named_settings(run: Run, runs: list[Run]) -> Settings:
-    """Those of a grid on its task, and the changes that set it apart from other runs of its script."""
+    """The values that a grid asked for, and the changes that set it apart from other runs of its script."""
     others = [other for other in runs if other.config["script"] == run.config["script"]]
-    keys = {key for other in others if other.task == run.task for key in other.note["grid"]}
+    keys = {key for other in others for key in other.note["grid"] if other.settings.get(key) == run.settings.get(key)}
     for key, value in run.changes.items():
         if any(other.settings.get(key, ...) != value for other in others):
             keys.add(key)
@@ -124,3 +124,11 @@ def group(runs: list[Run]) -> Cells:
     for method, dataset in sorted(members, key=position):
         cells.setdefault(method, {})[dataset] = Cell(members[method, dataset], *methods[method])
     return cells
+
+
+def edited_scripts(cells: Cells) -> list[str]:
+    """Those whose runs were not all made with the same code, even if those of each cell were."""
+    versions = defaultdict[str, set[str]](set)
+    for cell in every(cells):
+        versions[cell.script].update(*(run.versions for run in cell.runs))
+    return [script for script in versions if len(versions[script]) > 1]

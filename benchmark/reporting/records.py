@@ -65,8 +65,13 @@ class Run:
     def settings(self) -> Settings:
         """A flag that is newer than the run had its default."""
         settings = paper_settings(self.paper, self.config["env"]) | self.config
-        precisions = sorted({part["precision"] for part in trained_parts(self.config)})
-        return settings | {"precision": "+".join(precisions)} if len(precisions) > 1 else settings
+        parts = trained_parts(self.config)
+        if len({part["precision"] for part in parts}) > 1:
+            settings["precision"] = "+".join(sorted({part["precision"] for part in parts}))
+        may_have_schedule = self.paper == "iql" or self.config["script"] not in SCRIPTS
+        if may_have_schedule and parts and parts[0]["max_timesteps"] < settings["max_timesteps"]:
+            settings["extended_from"] = parts[0]["max_timesteps"]
+        return settings
 
     @cached_property
     def changes(self) -> Settings:
@@ -78,12 +83,18 @@ class Run:
         return {key: self.settings[key] for key in keys - INCIDENTAL}
 
     @property
+    def paper_updates(self) -> int:
+        return paper_settings(self.paper, self.config["env"]).get("max_timesteps", 1_000_000)
+
+    @property
     def finished(self) -> bool:
         return max(self.curve) == self.config["max_timesteps"]
 
     @property
     def window(self) -> int:
         """How many of the last evaluations make up the score."""
+        if self.paper == "fql" and "singletask" in self.task and len(self.curve) > 10:
+            return 3
         return 10 if self.paper == "td3_bc" and len(self.curve) >= 100 else 1
 
     @property

@@ -4,7 +4,7 @@ import csv
 import io
 from itertools import combinations
 
-from reporting.cells import LETTERS, MARKS, PAPER_SEEDS, Cells, datasets_of, every
+from reporting.cells import LETTERS, MARKS, PAPER_SEEDS, Cells, datasets_of, edited_scripts, every
 from reporting.estimates import Scores, improvement, interval, iqm
 from reporting.tables import Row, csv_text
 from running.variants import describe
@@ -53,6 +53,9 @@ def notes(cells: Cells) -> list[str]:
         lines += [f"{method} is scored by the {name}." for name in sorted({cell.protocol for cell in column.values()})]
         changes = sorted({describe(cell.first.changes) for cell in column.values()} - {""})
         lines += [f"{method} ran with {settings}." for settings in changes]
+    lines += [
+        f"The runs of {script} were made with different versions of its code." for script in edited_scripts(cells)
+    ]
     older = {(cell.script, cell.first.paper) for cell in every(cells) if "provenance" not in cell.first.config}
     for script, paper in sorted(pair for pair in older if pair[1] not in (None, pair[0])):
         lines.append(f"The runs of {script} do not record its parent. By its flags it is taken for a fork of {paper}.")

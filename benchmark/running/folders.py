@@ -47,6 +47,8 @@ def choose_edition(script: Path, runs: list[Stored], on_edit: OnEdit) -> int:
     current = code_version(script.read_bytes())
     latest = max(versions, default=1)
     fitting = [edition for edition in versions if current in versions[edition]]
+    if on_edit == "new":
+        fitting = [edition for edition in fitting if len(versions[edition]) == 1]
     if fitting:
         return max(fitting)
     if on_edit == "new" and versions:
@@ -75,8 +77,14 @@ class Folders:
             settings = paper | run.config  # a flag that is newer than the run had its default
             if run.folder.parts[-2:] == place.parts and all(settings[key] == deciding[key] for key in deciding):
                 return run.folder
-        parts = self.name, f"v{self.edition}" if self.edition > 1 else "", folder_words(named)
-        return self.out / "-".join(filter(None, parts)) / place
+        for run in self.stored:  # where an edit has changed a default, the plain name is taken
+            if run.folder == self.named(named) / place and run.versions:
+                named = named | {key: value for key, value in deciding.items() if (paper | run.config)[key] != value}
+        return self.named(named) / place
+
+    def named(self, settings: Settings) -> Path:
+        parts = self.name, f"v{self.edition}" if self.edition > 1 else "", folder_words(settings)
+        return self.out / "-".join(filter(None, parts))
 
     def hashed(self, place: Path, changes: Settings) -> Path | None:
         """The first release named a variant by a hash. A run that it left waiting has a log there, and no record."""

@@ -9,7 +9,7 @@ from types import ModuleType
 import torch
 
 ROOT = Path(__file__).resolve().parents[2]
-SCRIPTS = {name: ROOT / f"{name}.py" for name in ("td3_bc", "iql")}
+SCRIPTS = {path.stem: path for path in [ROOT / "td3_bc.py", ROOT / "iql.py", *sorted(ROOT.glob("algorithms/*.py"))]}
 DEMO = ROOT / "demo/hopper.hdf5"
 
 

@@ -96,7 +96,11 @@ def arrange(logs: list[Log], columns: Columns) -> Arrays:
             refuse(rows[key] & ~last, getattr(columns, key), "the episode ends, but has later rows. Check --time")
         last |= rows[key]
 
+    if columns.done and columns.truncated:
+        rows["terminated"] |= rows["done"] & ~rows["truncated"]
     unexplained = last & ~rows["terminated"] & ~rows["truncated"]
+    if columns.done:  # where it is false the log just stops, and beside --terminated it can only be a truncation
+        unexplained &= rows["done"] & (not columns.terminated)
     if not columns.other_ends:
         advice = "Name the flags with --terminated and --truncated, or pass --other-ends terminated or truncated"
         refuse(unexplained, columns.episode or columns.done, f"an episode ends, and no flag says how. {advice}")

@@ -1,0 +1,119 @@
+"""OGBench's ids, through its own package: with goals for gciql.py, and as single tasks for the other scripts."""
+
+import re
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import ogbench
+import ogbench.utils
+import requests
+from ogbench.relabel_utils import relabel_dataset
+from tqdm import tqdm
+
+TASKS_PER_ID = 5
+
+
+class Repeatable(gym.Wrapper):
+    """An episode that follows from its seed, whose lowest 32 bits also choose among an id's five goals.
+
+    OGBench draws from NumPy's global generator and from the action space, so this lends it ones that are seeded.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.state = np.random.RandomState().get_state()
+        kind = type(env.unwrapped)  # the robot arms make a new, unseeded action space whenever they are asked for it
+        env.unwrapped.__class__ = type(kind.__name__, (kind,), {"action_space": env.action_space})
+
+    @contextmanager
+    def own_generator(self) -> Iterator[None]:
+        outer = np.random.get_state()
+        np.random.set_state(self.state)
+        try:
+            yield
+        finally:
+            self.state = np.random.get_state()
+            np.random.set_state(outer)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if seed is not None:
+            self.state = np.random.RandomState(np.random.MT19937(seed)).get_state()
+            self.unwrapped.action_space.seed(seed)
+            options = {"task_id": seed % 2**32 % TASKS_PER_ID + 1} | (options or {})
+        with self.own_generator():
+            return super().reset(seed=seed, options=options)
+
+    def step(self, action: np.ndarray) -> Any:
+        with self.own_generator():
+            return super().step(action)
+
+
+def download(url: str) -> Path:
+    """Into OGBench's cache. Its own download would keep a cut file, and fetch a second one that we do not use."""
+    path = Path(ogbench.utils.DEFAULT_DATASET_DIR, url.rpartition("/")[2]).expanduser()
+    if path.exists():
+        return path
+    print("Downloading", url)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            tempfile.TemporaryDirectory(dir=path.parent) as scratch,
+            requests.get(url, stream=True, timeout=30) as reply,
+        ):
+            reply.raise_for_status()
+            draft = Path(scratch, path.name)
+            with draft.open("wb") as file:
+                file.writelines(tqdm(reply.iter_content(10**6), unit="MB", disable=None))
+            zipfile.ZipFile(draft).close()  # an error page does not open
+            return draft.replace(path)
+    except (OSError, zipfile.BadZipFile) as error:
+        raise OSError(f"could not download {url} ({error}). Get the file by hand and save it as {path}") from error
+
+
+def convert(task: str, file: Any) -> Any:
+    """OGBench's files have no rewards, and their `terminals` marks a trajectory's last row, never a termination."""
+    if "rewards" in file or not {"observations", "actions", "terminals"} <= {*file}:
+        return file
+    try:
+        last = file["terminals"][()] != 0
+        rows = np.flatnonzero(~last[:-1])
+        data = {key: file[key][()][rows] for key in ("actions", "qpos", "button_states") if key in file}
+        observations = file["observations"][()]
+        data |= {"rewards": np.zeros(len(rows)), "masks": np.ones(len(rows))}
+        if "singletask" in task:
+            relabel_dataset(task, make(task, None), data)
+    except (LookupError, ValueError) as error:
+        raise OSError(f"is not in the layout of {task}: {error!r}") from error
+    kept = {key: data[key] for key in ("actions", "rewards", "masks")}
+    following = rows + 1
+    return kept | {
+        "observations": observations[rows],
+        "next_observations": observations[following],
+        "timeouts": last[following],
+    }
+
+
+def make(task: str, render_mode: str | None) -> gym.Env:
+    if task.startswith(("visual-", "powderworld-")):
+        raise gym.error.Error("its observations are images, and the scripts take only vectors")
+    env = Repeatable(ogbench.make_env_and_datasets(task, env_only=True, disable_env_checker=True))
+    env.unwrapped.render_mode = render_mode
+    dataset = re.sub(r"-singletask(-task\d)?", "", task)
+    env.metadata = {
+        "render_modes": ["rgb_array"],
+        "render_fps": env.metadata.get("render_fps", 20),
+        "goals": dataset == task,
+        "scored_by_success": True,
+        "reference_scores": (0, 1),
+        "dataset_url": f"{ogbench.utils.DATASET_URL}/{dataset}.npz",
+        "download": download,
+        "convert": partial(convert, task),
+    }
+    return env
