@@ -28,6 +28,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:1")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.setenv("WANDB_MODE", "disabled")  # faster; the tests of tracking remove it
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))  # for goal_hopper
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     torch.set_num_threads(1)
@@ -38,17 +39,27 @@ def isolated(tmp_path, monkeypatch):
 
 
 def pytest_generate_tests(metafunc):
-    """A module whose subject is the same bytes in every script, or is particular to some, names its own `SCRIPTS`."""
+    """Every script, unless the test's `only` mark or its module's `SCRIPTS` names some.
+
+    A section is the same bytes in every script, so the tests of one need only td3_bc.py.
+    """
     if "script" in metafunc.fixturenames:
-        metafunc.parametrize("script", getattr(metafunc.module, "SCRIPTS", [*SCRIPTS]), indirect=True)
+        mark = metafunc.definition.get_closest_marker("only")
+        names = mark.args if mark else getattr(metafunc.module, "SCRIPTS", [*SCRIPTS])
+        metafunc.parametrize("script", names, indirect=True)
 
 
 @pytest.fixture
 def script(request, monkeypatch):
     """For a script that takes goals, the default task is a hopper that sets some."""
     module = importlib.import_module(request.param)
-    if getattr(module.Agent, "takes_goals", False):
-        monkeypatch.setattr(module, "make_env", lambda _, render_mode=None: GoalHopper(render_mode))
+    if hasattr(module.Agent, "takes_goals"):
+        make_env = module.make_env
+
+        def or_hopper(env_id, render_mode=None):
+            return GoalHopper(render_mode) if env_id == module.Args.env else make_env(env_id, render_mode)
+
+        monkeypatch.setattr(module, "make_env", or_hopper)
     return module
 
 

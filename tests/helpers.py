@@ -140,7 +140,23 @@ def spaces(obs_dim=11, action_dim=3, low=-1.0, high=1.0, limit=None):
 def random_tensors(rows=64):
     data = {key: torch.tensor(column).float() for key, column in random_columns(rows).items()}
     data["episode_ends"] = data["terminals"] + data.pop("timeouts")
+    data["episode_ends"][-1] = 1
     return data | {"next_observations": data["observations"].roll(-1, 0)}
+
+
+def prepared(script):
+    """Random rows, with the columns that the script's update takes."""
+    return script.prepare(random_tensors(), script.Args())
+
+
+def task_flags(script):
+    """For a new process, which the `script` fixture's patch does not reach."""
+    return ["--env", "goal_hopper:GoalHopper-v0"] if hasattr(script.Agent, "takes_goals") else []
+
+
+def with_goal(script, obs):
+    """The inputs of the script's policy."""
+    return [obs, -obs] if hasattr(script.Agent, "takes_goals") else [obs]
 
 
 def make_agent(script, data, **settings):

@@ -49,6 +49,7 @@ def test_targets_start_as_copies(script):
     assert all(torch.equal(state[key], state[key.replace("_target", "")]) for key in targets)
 
 
+@pytest.mark.only("td3_bc", "iql", "rebrac", "fql")
 def test_batches_are_uniform_with_replacement(script):
     torch.manual_seed(0)
     batch = script.sample({"actions": torch.arange(4), "twice": 2 * torch.arange(4)}, 40_000)
@@ -123,11 +124,13 @@ def test_iql_drops_out_in_training_and_not_in_evaluation():
     assert np.array_equal(policy(obs.numpy()), policy(obs.numpy()))
 
 
+@pytest.mark.only("td3_bc", "iql", "rebrac", "fql")
 def test_layer_norm_is_in_the_critics_only(script):
     modules = make_agent(script, random_tensors(), layer_norm=True).named_modules()
     assert {name.split(".")[0] for name, m in modules if isinstance(m, nn.LayerNorm)} == {"critics", "critics_target"}
 
 
+@pytest.mark.only("td3_bc")
 def test_observations_are_standardised_and_constant_columns_stay_zero(script):
     columns = random_columns()
     columns["observations"] = obs = np.c_[5 + 3 * columns["observations"][:, :10], np.zeros(60)]
@@ -139,6 +142,7 @@ def test_observations_are_standardised_and_constant_columns_stay_zero(script):
     assert {column.dtype for column in data.values()} == {torch.float32}
 
 
+@pytest.mark.only("td3_bc", "iql")
 def test_actions_are_rescaled_from_and_to_the_environments_range(script):
     columns = random_columns() | {"timeouts": np.zeros(60)}
     path = write("data.npz", columns | {"actions": 3 + 2 * columns["actions"]})
@@ -152,6 +156,7 @@ def test_actions_are_rescaled_from_and_to_the_environments_range(script):
 
 
 @pytest.mark.parametrize(("key", "value"), [("timeouts", 10), ("terminals", 1)])
+@pytest.mark.only("td3_bc", "iql")
 def test_only_terminations_stop_bootstrapping(script, key, value):
     columns = {"observations": np.ones((8, 11)), "next_observations": np.ones((8, 11)), "actions": np.zeros((8, 3))}
     columns |= {"rewards": np.ones(8), "terminals": np.zeros(8), "timeouts": np.zeros(8), key: np.ones(8)}
@@ -164,17 +169,24 @@ def test_only_terminations_stop_bootstrapping(script, key, value):
 
 
 CHANGES = ["--seed 1", "--max-timesteps 21", "--batch-size 8", "--discount 0.5", "--tau 0.5", "--actor-lr 0.01"]
-CHANGES += ["--critic-lr 0.01", "--hidden-sizes 16 16 16", "--activation gelu", "--layer-norm True"]
+CHANGES += ["--critic-lr 0.01", "--hidden-sizes 16 16 16", "--activation tanh"]
 OWN_CHANGES = {
-    "td3_bc": ["--normalize False", "--alpha 1", "--policy-noise 0.1", "--noise-clip 0.1", "--policy-freq 3"],
-    "iql": ["--normalize True", "--expectile 0.9", "--beta 1", "--dropout 0.1", "--value-lr 0.01"]
+    "td3_bc": ["--alpha 1", "--policy-noise 0.1", "--noise-clip 0.1", "--policy-freq 3"],
+    "iql": ["--expectile 0.9", "--beta 1", "--dropout 0.1", "--value-lr 0.01"]
     + ["--normalize-reward False", "--reward-shift=-1"],
+    "rebrac": ["--actor-bc-coef 1", "--critic-bc-coef 1", "--policy-noise 0.1", "--noise-clip 0.1"]
+    + ["--policy-freq 3", "--reward-scale 2"],
+    "fql": ["--alpha 1", "--q-agg min", "--flow-steps 3", "--normalize-q-loss True", "--reward-shift=-1"],
+    "gciql": ["--alpha 1", "--expectile 0.7", "--value-lr 0.01", "--value-own-goals 0.5"]
+    + ["--value-random-goals 0.6", "--actor-random-goals 0.5"],
 }
 
 
 def test_every_setting_changes_the_computation(script):
     default = train(script)
-    for number, change in enumerate(CHANGES + OWN_CHANGES[script.__name__]):
+    flips = [f"--{name} {not default['args'][name]}" for name in ("normalize", "layer_norm")]
+    changes = CHANGES + flips + OWN_CHANGES[script.__name__]
+    for number, change in enumerate(changes):
         assert not same_weights(default, train(script, *change.split(), folder=f"run{number}")), change
 
 

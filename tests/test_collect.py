@@ -20,6 +20,7 @@ def collected(name, *flags):
         return {key: file[key][()] for key in file}
 
 
+@pytest.mark.only("td3_bc", "iql", "rebrac")
 def test_a_checkpoint_is_rolled_out_with_and_without_noise(script):
     policy = script.make_policy(train(script))
     clean = collected("clean.hdf5", "--checkpoint", "run/last.pt")

@@ -13,6 +13,8 @@ import pytest
 
 from helpers import TINY, python, random_columns, refusal, spaces, write
 
+SCRIPTS = ["td3_bc"]
+
 
 def test_a_file_without_next_observations_gives_what_qlearning_dataset_gives(script, d4rl):
     rng = np.random.default_rng(0)

@@ -10,6 +10,8 @@ import requests
 
 from helpers import DEMO, SMALL, answer, refusal
 
+SCRIPTS = ["td3_bc"]
+
 
 def test_the_official_file_is_downloaded_once_into_d4rls_cache(script, serve, monkeypatch, tmp_path):
     url, asked = serve(answer(DEMO.read_bytes()))

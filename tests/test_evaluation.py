@@ -5,8 +5,9 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
-from helpers import DEMO, ROOT, python, random_columns, read_checkpoint, refusal, same_weights, train, write
+from helpers import DEMO, python, random_columns, read_checkpoint, refusal, same_weights, train, with_goal, write
 
 
 class Countdown(gym.Env):
@@ -27,6 +28,7 @@ class Countdown(gym.Env):
         return self.np_random.random(1), action[0], self.time == self.length, False, {"success": self.time == 4}
 
 
+@pytest.mark.only("td3_bc")
 def test_episodes_side_by_side_equal_episodes_one_at_a_time(script):
     envs, batches, returns = [Countdown(3), Countdown(9), Countdown(5)], [], []
     envs[0].metadata = {"reference_scores": (-1, 3)}
@@ -43,6 +45,7 @@ def test_episodes_side_by_side_equal_episodes_one_at_a_time(script):
     assert result == pytest.approx(expected | {"normalized_score": 25 * (mean + 1), "normalized_score_std": 25 * std})
 
 
+@pytest.mark.only("td3_bc")
 def test_a_seed_keeps_its_start_states_and_shares_none(script):
     envs = [Countdown(1) for _ in range(150)]
     for seed in (0, 1, 2, 0):
@@ -56,6 +59,7 @@ def test_evaluation_does_not_disturb_training(script):
     assert same_weights(train(script), train(script, "--eval-freq", 3, "--eval-episodes", 1, folder="other"))
 
 
+@pytest.mark.only("td3_bc", "iql", "rebrac", "fql")
 def test_evaluate_repeats_the_runs_score_without_the_dataset(script, capsys):
     Path("data.hdf5").write_bytes(DEMO.read_bytes())
     last = train(script, "--dataset", "data.hdf5", "--seed", 3)["evals"][-1]
@@ -70,14 +74,19 @@ def test_evaluate_repeats_the_runs_score_without_the_dataset(script, capsys):
 
 def test_a_new_process_gets_the_same_actions(script):
     train(script, "--normalize", True)
-    obs = np.linspace(-1, 1, 22).reshape(2, 11)
+    inputs = with_goal(script, np.linspace(-1, 1, 22).reshape(2, 11))
     policy = script.make_policy(read_checkpoint("run/last.pt"))
-    code = (
-        f"import {script.__name__} as s; print(s.load_policy({str(Path('run/last.pt').resolve())!r})({obs.tolist()}))"
-    )
-    assert python("-c", code, cwd=ROOT).strip() == str(policy(obs))
-    assert policy(obs[1]).shape == (3,)
-    np.testing.assert_allclose(policy(obs[1]), policy(obs)[1], atol=1e-6)
+
+    def act(*inputs):
+        torch.manual_seed(0)  # FQL samples
+        return policy(*inputs)
+
+    load = f"import {script.__name__} as s; policy = s.load_policy({str(Path('run/last.pt').resolve())!r})"
+    code = f"{load}; s.torch.manual_seed(0); print(policy(*{np.array(inputs).tolist()}))"
+    assert python("-c", code, cwd=Path(script.__file__).parent).strip() == str(act(*inputs))
+    single = act(*[batch[0] for batch in inputs])
+    assert single.shape == (3,)
+    np.testing.assert_allclose(single, act(*inputs)[0], atol=1e-6)
 
 
 class Homemade(gym.Env):
@@ -100,6 +109,7 @@ class Homemade(gym.Env):
 gym.register("Homemade-v0", Homemade, max_episode_steps=5)
 
 
+@pytest.mark.only("td3_bc")
 def test_a_homemade_environment_trains_with_any_seed(script):
     data = write("data.npz", random_columns(obs_dim=1, action_dim=1))
     assert train(script, "--env", "Homemade-v0", "--dataset", data, "--seed", 7)["evals"][-1]["return_mean"] == 5
@@ -108,6 +118,7 @@ def test_a_homemade_environment_trains_with_any_seed(script):
     assert len(set(starts)) == 30
 
 
+@pytest.mark.only("td3_bc")
 def test_an_episode_that_never_ends_is_cut(script):
     with pytest.warns(UserWarning, match="max_episode_steps"):
         assert script.evaluate(lambda obs: obs, [Homemade()], 0)["episode_length"] == 100_000

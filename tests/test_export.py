@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
 import export
 from helpers import DATA, random_columns, refusal, train, write
@@ -22,12 +23,30 @@ def assert_acts_as(policy, obs_dim):
         np.testing.assert_allclose(actions, policy(obs), rtol=0, atol=1e-5)
 
 
+@pytest.mark.only("td3_bc", "iql", "rebrac")
 def test_the_export_takes_raw_observations_and_gives_the_environments_units(script):
     data = write("data.npz", random_columns(obs_dim=3, action_dim=1))
     train(script, "--env", "Pendulum-v1", "--dataset", data, "--normalize", True, "--precision", "bf16")
     export.main(["run/last.pt", *OUT])
     assert_acts_as(script.load_policy("run/last.pt"), 3)
     assert script.__file__.encode() not in Path("policy.onnx").read_bytes()
+
+
+@pytest.mark.only("fql", "gciql")
+def test_noise_and_goals_are_inputs(script):
+    checkpoint = train(script, "--normalize", True)
+    export.main(["run/last.pt", *OUT])
+    obs, goals = np.random.default_rng(0).normal(1, 3, (2, 37, 11)).astype(np.float32)
+    torch.manual_seed(0)
+    if script.PAPER == "fql":
+        inputs = {"noise": torch.randn(37, 3).numpy()}
+        torch.manual_seed(0)
+        expected = script.make_policy(checkpoint)(obs)
+    else:
+        inputs = {"goals": goals}
+        expected = script.make_policy(checkpoint)(obs, goals)
+    (actions,) = onnxruntime.InferenceSession("policy.onnx").run(["actions"], {"observations": obs, **inputs})
+    np.testing.assert_allclose(actions, expected, rtol=0, atol=1e-5)
 
 
 def test_a_checkpoint_of_format_1_is_exported():

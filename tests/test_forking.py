@@ -7,7 +7,17 @@ import pytest
 import torch
 
 import td3_bc
-from helpers import TINY, assert_same_run, make_agent, random_tensors, refusal, same_weights, stopping_at, train
+from helpers import (
+    TINY,
+    assert_same_run,
+    make_agent,
+    random_tensors,
+    refusal,
+    same_weights,
+    stopping_at,
+    train,
+    with_goal,
+)
 from recipes import RECIPES, fork
 
 
@@ -81,7 +91,7 @@ def test_plain_state_reaches_the_policy_and_plain_numbers_are_logged(script, mon
 
     monkeypatch.setattr(script, "Agent", Agent)
     train(script)
-    assert script.load_policy("run/last.pt")(np.ones(11)).tolist() == [0, 0, 0]
+    assert script.load_policy("run/last.pt")(*with_goal(script, np.ones(11))).tolist() == [0, 0, 0]
 
 
 @pytest.mark.parametrize("max_norm", [0.01, 100.0])

@@ -11,6 +11,7 @@ import iql
 import td3_bc
 from helpers import TINY, random_columns, refusal, spaces, write
 
+SCRIPTS = ["td3_bc"]
 LIMIT = 5
 LAYOUTS = [  # each key, and the ends that it marks
     {"terminals": "terminated", "timeouts": "truncated"},

@@ -12,6 +12,7 @@ import iql
 import td3_bc
 from helpers import TINY, read_evals, refusal, train, wait_for
 
+SCRIPTS = ["td3_bc"]
 RESUME = [*TINY, "--run-dir", "run", "--resume"]
 
 

@@ -12,6 +12,7 @@ import pytest
 import td3_bc
 from helpers import SMALL, read_evals, refusal
 
+SCRIPTS = ["td3_bc"]
 pytestmark = pytest.mark.filterwarnings("ignore:.*is set to None")
 SHORT = [*SMALL, "--max-timesteps", "10", "--run-dir", "run"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from helpers import ROOT, TINY, random_columns, read_evals, refusal, stopping_at, train, write
+from helpers import ROOT, TINY, random_columns, read_evals, refusal, stopping_at, train, with_goal, write
 
 
 @pytest.mark.parametrize("name", ["data.npz", "data.hdf5"])
@@ -21,7 +21,7 @@ def test_without_a_simulator_the_ranges_come_from_the_data_and_nothing_is_scored
     scaling = train(script, *flags)["scaling"]
     assert scaling["action_center"].tolist() == pytest.approx([200, -0.5, 7])
     assert scaling["action_radius"].tolist() == pytest.approx([100, 0.5, 0], abs=1e-5)
-    assert script.load_policy("run/last.pt")(np.zeros(4))[2] == pytest.approx(7, abs=1e-5)
+    assert script.load_policy("run/last.pt")(*with_goal(script, np.zeros(4)))[2] == pytest.approx(7, abs=1e-5)
 
     rows = read_evals("run")
     assert not Path("run/best.pt").exists()
@@ -32,6 +32,7 @@ def test_without_a_simulator_the_ranges_come_from_the_data_and_nothing_is_scored
     assert list(read_evals("scored")[0]) == list(rows[0])
 
 
+@pytest.mark.only("td3_bc")
 def test_without_a_simulator_bad_input_gets_one_line(script):
     none = [*TINY, "--env", "none", "--dataset"]
     assert "needs --dataset" in refusal(script, *none, None)
@@ -41,6 +42,7 @@ def test_without_a_simulator_bad_input_gets_one_line(script):
     assert "actions: NaN or infinity in row 3" in refusal(script, *none, write("data.npz", columns))
 
 
+@pytest.mark.only("td3_bc", "iql")
 def test_a_new_run_on_wider_actions_starts_as_the_same_policy(script):
     columns = random_columns()
     none = ["--env", "none", "--dataset"]

@@ -9,6 +9,7 @@ import pytest
 
 from helpers import DATA
 
+SCRIPTS = ["td3_bc"]
 STOCK = {"hopper": "Hopper-v5", "halfcheetah": "HalfCheetah-v5", "walker2d": "Walker2d-v5"}
 pytestmark = pytest.mark.filterwarnings("ignore:.*settotalmass")
 

@@ -16,6 +16,8 @@ from running.scripts import import_script
 from sections.merge import defined
 from sections.script import Script
 
+SCRIPTS = ["td3_bc", "iql"]
+
 
 @pytest.fixture
 def released(release, script):

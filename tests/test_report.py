@@ -17,6 +17,8 @@ from reporting.figures import style
 from reporting.records import OFFICIAL_SHA256, read_csv
 from reporting.tables import csv_text, latex_text, markdown_text
 
+SCRIPTS = ["td3_bc", "iql"]
+
 
 def fake_run(scores, script=td3_bc, env="hopper-medium-v2", seed=0, last_step=10**6, **config):
     folder = Path("out", str(len(list(Path().glob("out/*")))))

@@ -62,6 +62,7 @@ runpy.run_path(script, run_name="__main__")
 
 
 @pytest.mark.parametrize("victim", ["evals.csv", "best.pt", "last.pt"])
+@pytest.mark.only("td3_bc")
 def test_a_kill_in_the_middle_of_a_write_loses_nothing(script, victim):
     command = [sys.executable, "-c", KILLED_WHILE_WRITING, script.__file__, victim, *RESUME]
     assert subprocess.run(command, timeout=300).returncode == -signal.SIGKILL
@@ -86,6 +87,7 @@ def test_a_longer_run_of_iql_follows_the_longer_schedule(capsys):
 
 
 @pytest.mark.filterwarnings("ignore:.*no bf16")
+@pytest.mark.only("td3_bc")
 def test_each_precision_of_a_run_is_recorded(script):
     with stopping_at(script, 15):
         train(script, "--precision", "bf16")
@@ -101,14 +103,16 @@ def test_a_run_starts_from_anothers_weights_and_scaling_but_keeps_its_own_rates(
     whole = train(script, *flags, folder="whole")
     assert scores(whole)[0] == scores(source)[-1] | {"step": 0}
     assert whole["optimizers"]["critic_optimizer"]["param_groups"][0]["lr"] == 0.01
-    assert "--activation relu" in refusal(script, *TINY, *flags, "--activation", "tanh")
-    assert "(17, 6)" in refusal(script, *TINY, *flags, "--env", "walker2d-medium-v2")
+    assert f"--activation {script.Args.activation}" in refusal(script, *TINY, *flags, "--activation", "tanh")
+    other_task = "pointmaze-large-navigate-v0" if script.PAPER == "gciql" else "walker2d-medium-v2"
+    assert "but the checkpoint (11, 3)" in refusal(script, *TINY, *flags, "--env", other_task)
     with stopping_at(script, 15):
         train(script, *flags)
     shutil.rmtree("source")
     assert_same_run(train(script, *flags, "--resume"), whole)
 
 
+@pytest.mark.only("td3_bc")
 def test_a_finished_run_is_left_alone(script):
     train(script)
     before = {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
@@ -117,6 +121,7 @@ def test_a_finished_run_is_left_alone(script):
     assert "--resume" in refusal(script, *TINY, "--run-dir", "run")
 
 
+@pytest.mark.only("td3_bc")
 def test_a_resume_with_other_settings_is_refused_by_name(script):
     with stopping_at(script, 15):
         train(script)
@@ -133,6 +138,7 @@ def test_a_resume_with_other_settings_is_refused_by_name(script):
     assert "--batch_size 16" in refusal(script, "--run-dir=run", "--resume"), "before any download"
 
 
+@pytest.mark.only("td3_bc", "iql")
 def test_a_broken_checkpoint_gets_one_line(script):
     checkpoint, whole = train(script), Path("run/last.pt").read_bytes()
     train(iql if script is td3_bc else td3_bc, folder="other")
@@ -181,6 +187,7 @@ def test_a_run_whose_optimiser_overflows_stops():
         train(td3_bc, "--dataset", write("huge.npz", columns | {"rewards": 1e25 * columns["rewards"]}))
 
 
+@pytest.mark.only("td3_bc")
 def test_a_full_disk_leaves_the_previous_checkpoint_whole(script):
     with stopping_at(script, 15):
         train(script)

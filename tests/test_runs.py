@@ -20,6 +20,7 @@ from helpers import (
     read_checkpoint,
     read_evals,
     refusal,
+    task_flags,
     train,
     write,
 )
@@ -38,7 +39,7 @@ def test_a_script_declares_the_projects_dependencies(script):
 
 def test_a_lone_copy_trains_in_an_empty_folder_without_the_old_stack(script):
     shutil.copy(script.__file__, "mine.py")
-    output = python("-X", "importtime", "mine.py", *TINY)
+    output = python("-X", "importtime", "mine.py", *TINY, *task_flags(script))
     imported = {line.split("|")[-1].strip() for line in output.splitlines() if line.startswith("import time")}
     assert "gymnasium" in imported
     assert not imported & {"gym", "mujoco_py", "d4rl", "offline_tasks", "td3_bc", "iql"}
@@ -49,6 +50,7 @@ def test_a_lone_copy_trains_in_an_empty_folder_without_the_old_stack(script):
     assert "%|" not in output, "a log file gets no progress bar"
 
 
+@pytest.mark.only("td3_bc")
 def test_the_run_folder_holds_the_record(script, d4rl):
     last = train(script, "--max-timesteps", 25)
     rows = read_evals("run")
@@ -70,6 +72,7 @@ def test_the_same_seed_gives_the_same_run(script):
     assert_same_run(train(script), train(script, folder="again"))
 
 
+@pytest.mark.only("td3_bc")
 def test_runs_started_in_the_same_second_get_their_own_folders(script, monkeypatch):
     monkeypatch.setattr("time.strftime", lambda *_: "now")
     script.main(TINY)
@@ -77,6 +80,7 @@ def test_runs_started_in_the_same_second_get_their_own_folders(script, monkeypat
     assert len(list(Path("runs").iterdir())) == 2
 
 
+@pytest.mark.only("td3_bc")
 def test_a_gymnasium_id_trains_and_reports_the_raw_return(script, capsys):
     train(script, "--env", "Pendulum-v1", "--dataset", write("data.npz", random_columns(obs_dim=3, action_dim=1)))
     assert {(row["normalized_score"], row["episode_length"]) for row in read_evals("run")} == {("", "200.0")}
@@ -106,10 +110,12 @@ def test_a_gymnasium_id_trains_and_reports_the_raw_return(script, capsys):
         (f"--seed {10**30}", "--seed"),
     ],
 )
+@pytest.mark.only("td3_bc")
 def test_bad_input_gets_one_line_and_writes_nothing(script, flags, cause):
     assert cause in refusal(script, *TINY, *flags.split())
 
 
+@pytest.mark.only("td3_bc")
 def test_a_fork_in_another_folder_finds_the_optional_packages(script):
     shutil.copy(script.__file__, "mine.py")
     python("-c", "import fast_update, mine; mine.make_env('maze2d-umaze-v1')")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import assert_same_run, same_weights, stopping_at, train
+from helpers import assert_same_run, same_weights, stopping_at, task_flags, train
 from recipes import fork
 
 AFTER_ARGS = "         self.args = args\n"
@@ -20,8 +20,8 @@ def test_an_actor_that_samples_leaves_training_alone_and_repeats_its_score(scrip
     noisy = "self.actor.register_forward_hook(lambda _, __, action: action + torch.randn_like(action))"
     anchor = next(line for line in Path(script.__file__).read_text().splitlines(True) if "self.critics = " in line)
     mine = fork([added(noisy) + " " + anchor], script.__file__)
-    last = train(mine)
-    assert same_weights(last, train(mine, "--eval-freq", 3, folder="other"))
+    last = train(mine, *task_flags(script))
+    assert same_weights(last, train(mine, *task_flags(script), "--eval-freq", 3, folder="other"))
     capsys.readouterr()
     for seed in (1, 2):
         torch.manual_seed(seed)
@@ -69,28 +69,30 @@ def test_an_optimiser_is_checkpointed_wherever_it_is_kept(script, holder):
         ],
         script.__file__,
     )
-    whole = train(mine, folder="whole")
+    task = task_flags(script)
+    whole = train(mine, *task, folder="whole")
     with stopping_at(mine, 15):
-        train(mine)
-    assert_same_run(train(mine, "--resume"), whole)
+        train(mine, *task)
+    assert_same_run(train(mine, *task, "--resume"), whole)
 
 
 BUGS = {"undefined": NameError, "int('a')": ValueError, "{}['a']": KeyError, "len(1)": TypeError}
 PLACES = [
     "    locomotion = re.fullmatch(LOCOMOTION_ID, env_id)\n",  # make_env
     "    columns: Arrays = {}\n",  # read_columns
-    "    return {key: column.index_select(0, rows) for key, column in data.items()}\n",  # sample
+    "        args = self.args\n",  # update
 ]
 
 
-@pytest.mark.parametrize("place", PLACES, ids=["make_env", "read_columns", "sample"])
+@pytest.mark.parametrize("place", PLACES, ids=["make_env", "read_columns", "update"])
 def test_a_bug_keeps_its_traceback(script, place):
     for bug, kind in BUGS.items():
         with pytest.raises(kind) as caught:
-            train(fork([f"+    {bug}\n {place}"], script.__file__), "--resume")
+            train(fork([f"+    {bug}\n {place}"], script.__file__), *task_flags(script), "--resume")
         assert caught.type is kind
 
 
+@pytest.mark.only("td3_bc")
 def test_blame_names_its_subject_for_bad_input_alone(script):
     with pytest.raises(script.InputError, match="^file: "), script.blame("file"):
         float("a")

@@ -18,6 +18,7 @@ from helpers import TINY, assert_same_run, make_agent, random_tensors, same_weig
 from recipes import RECIPES, fork
 from traces import replay
 
+SCRIPTS = ["td3_bc", "iql"]
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
 
 
@@ -53,13 +54,14 @@ def test_the_authors_trace_replays_in_bf16(script, monkeypatch, compiled):
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
+@pytest.mark.only("td3_bc", "iql", "rebrac", "fql", "gciql")
 def test_a_compiled_run_is_the_eager_run_and_resumes_exactly(script, device):
     """Equal weights need the same batches, noise, dropout and learning rate on every step."""
     flags = ["--device", device, "--eval-freq", 7, *(["--dropout", 0.1] if script is iql else [])]
     whole = train(script, *flags, "--compile", folder="whole")
     assert not counters["graph_break"]
     assert not counters["inductor"]["cudagraph_skips"]
-    assert counters["stats"]["unique_graphs"] == 1 + (2 if script is td3_bc else 1), (
+    assert counters["stats"]["unique_graphs"] == 1 + (2 if "policy_freq" in whole["args"] else 1), (
         "the compiler check and each switch"
     )
     assert {state["step"].item() for state in whole["optimizers"]["critic_optimizer"]["state"].values()} == {20}
@@ -70,6 +72,7 @@ def test_a_compiled_run_is_the_eager_run_and_resumes_exactly(script, device):
     assert_same_run(train(script, *flags, "--compile", "--resume"), whole)
 
 
+@pytest.mark.only("td3_bc", "iql", "rebrac", "fql", "gciql")
 def test_a_bf16_run_stores_float32_and_resumes_exactly_or_in_another_mode(script):
     whole = train(script, "--precision", "bf16", folder="whole")
     assert not same_weights(whole, train(script, folder="fp32"))
@@ -89,6 +92,7 @@ def test_bf16_leaves_outputs_losses_and_evaluation_in_float32(script):
     assert {value.dtype for value in half.train().update(data, *half.schedule(2)).values()} == {torch.float32}
 
 
+@pytest.mark.only("td3_bc")
 def test_bf16_warns_on_a_cpu_without_its_instructions(script, monkeypatch):
     monkeypatch.setattr(script, "HAS_BF16", False)
     with pytest.warns(UserWarning, match="no bf16 instructions"):
@@ -96,6 +100,7 @@ def test_bf16_warns_on_a_cpu_without_its_instructions(script, monkeypatch):
 
 
 @pytest.mark.parametrize("has_bf16", [False, True])
+@pytest.mark.only("td3_bc")
 def test_the_default_products_are_float32_and_their_setting_can_be_read(script, monkeypatch, has_bf16):
     monkeypatch.setattr(script, "HAS_BF16", has_bf16)
     train(script)  # `main` has now chosen the library for products
@@ -175,6 +180,7 @@ def test_only_compiling_needs_a_compiler():
 
 
 @pytest.mark.parametrize(("variable", "threads"), [(None, 1), ("2", 2)])
+@pytest.mark.only("td3_bc")
 def test_a_run_takes_one_thread_unless_told_otherwise(script, monkeypatch, variable, threads):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     if variable:

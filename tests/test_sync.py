@@ -10,6 +10,8 @@ from helpers import ROOT, assert_same_run, python, refusal, train
 from running.scripts import import_script
 from sections.script import Script
 
+SCRIPTS = ["td3_bc", "iql"]
+
 
 def edit(path, old, new):
     text = Path(path).read_text(encoding="utf-8")

@@ -83,6 +83,8 @@ def test_every_family_renders():
     tasks = ["ant-medium-v2", "antmaze-large-play-v2", "maze2d-umaze-v1", "pen-human-v1", "kitchen-mixed-v0", BULLET[0]]
     program = f"""
 import offline_tasks
+
+SCRIPTS = ["td3_bc"]
 for task in {tasks}:
     with offline_tasks.make(task, "rgb_array") as env:
         env.reset(seed=0)

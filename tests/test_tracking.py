@@ -12,6 +12,8 @@ import td3_bc
 from helpers import TINY, answer, python, read_checkpoint, read_evals, refusal, stopping_at, train
 from recipes import fork
 
+SCRIPTS = ["td3_bc"]
+
 
 @pytest.fixture(autouse=True)
 def no_mode(isolated, monkeypatch):

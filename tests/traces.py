@@ -6,26 +6,49 @@ from torch import nn
 
 from helpers import DATA, make_agent
 
+SETTINGS = {  # those of each trace that differ from the script's defaults
+    "td3_bc": {},
+    "iql": {},
+    "rebrac": {
+        "hidden_sizes": 3 * (32,),
+        "actor_lr": 1e-3,
+        "critic_lr": 1e-3,
+        "actor_bc_coef": 0.05,
+        "critic_bc_coef": 0.5,
+    },
+    "fql": {"hidden_sizes": 4 * (32,)},
+    "fql_min": {"hidden_sizes": 4 * (32,), "q_agg": "min"},
+    "gciql": {"hidden_sizes": 3 * (32,)},
+}
+
 
 def parameter(agent, key):
-    """Our parameter for a name in the trace, such as q1_target/0/weight."""
+    """Our parameter for a name in the trace, such as q1_target/0/weight or value/norm2/bias."""
     net, *rest = key.split("/")
     if rest == ["log_std"]:
         return agent.log_std
     module = getattr(agent, "critics" + net[2:])[int(net[1]) - 1] if net[0] == "q" else getattr(agent, net)
-    layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
-    return getattr(layers[int(rest[0])], rest[1])
+    kind = nn.LayerNorm if rest[0].startswith("norm") else nn.Linear
+    layers = [layer for layer in module.modules() if isinstance(layer, kind)]
+    return getattr(layers[int(rest[0][-1])], rest[1])
 
 
-def replay(script, monkeypatch, dtype=torch.float64, make_update=lambda agent, data: agent.update, **settings):
+def replay(script, monkeypatch, dtype=torch.float64, make_update=lambda agent, data: agent.update, name="", **settings):
     """The largest error in any final weight, and the largest relative error in any loss."""
-    trace = {
-        key: torch.tensor(value).to(dtype) for key, value in np.load(DATA / f"traces/{script.__name__}.npz").items()
-    }
+    name = name or script.PAPER
+    settings = SETTINGS[name] | settings
+    trace = {key: torch.tensor(value).to(dtype) for key, value in np.load(DATA / f"traces/{name}.npz").items()}
     batches = {key.removeprefix("batch/"): value for key, value in trace.items() if key.startswith("batch/")}
     batch = {key: value[0].clone() for key, value in batches.items()}
-    monkeypatch.setattr(script, "sample", lambda data, n: data)
-    monkeypatch.setattr(torch, "randn_like", lambda _: batch["noise"])
+    noises = [batch[key] for key in ("next_noise", "flow_noise", "noise") if key in batch]  # in the order drawn
+
+    def next_noise(_):
+        noises.append(noises.pop(0))
+        return noises[-1]
+
+    monkeypatch.setattr(script, "sample", lambda data, *_: data)
+    monkeypatch.setattr(torch, "randn_like", next_noise)
+    monkeypatch.setattr(torch, "rand_like", lambda _: batch["time"])
     torch.set_default_dtype(dtype)
     try:
         agent = make_agent(script, batch, max_timesteps=20, **settings)

@@ -1,0 +1,124 @@
+"""OGBench's tasks and files, against its own package."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import ogbench
+import ogbench.utils
+import pytest
+
+import collect
+import gciql
+import iql
+import td3_bc
+from helpers import SMALL, TINY, answer, read_evals, refusal, train, write
+
+MAZE = "pointmaze-medium-navigate-v0"
+SINGLE = "pointmaze-medium-navigate-singletask-task1-v0"
+ORACLE = ["--env", MAZE, "--oracle", "--noise", "0.5"]
+
+
+@pytest.fixture(scope="module")
+def columns(tmp_path_factory):
+    """Three regenerated episodes, the last of which spends ten rows at the goal of task 1."""
+    path = tmp_path_factory.mktemp("maze") / "maze.hdf5"
+    collect.main([*ORACLE, "--rows", "3000", "--out", str(path)])
+    with h5py.File(path) as file:
+        columns = {key: file[key][()] for key in file}
+    env = td3_bc.make_env(SINGLE)
+    env.reset(seed=0)
+    columns["qpos"][2500:2510] = env.unwrapped.cur_goal_xy
+    return columns
+
+
+@pytest.mark.parametrize("task", [MAZE, SINGLE])
+def test_a_file_gives_the_transitions_of_ogbenchs_own_loader(columns, task):
+    write("maze-val.npz", columns)
+    _, theirs, _ = ogbench.make_env_and_datasets(task, dataset_path=str(write("maze.npz", columns)))
+    ours = td3_bc.load_dataset("maze.npz", td3_bc.make_env(task))
+    assert len(ours["actions"]) == 3000
+    for key in ("observations", "actions", "next_observations"):
+        np.testing.assert_array_equal(ours[key], theirs[key])
+    np.testing.assert_array_equal(
+        ours["episode_ends"] & ~ours["terminals"], theirs["terminals"] * theirs.get("masks", 1)
+    )
+    np.testing.assert_array_equal(ours["terminals"], 1 - theirs.get("masks", np.ones(3000)))
+    np.testing.assert_array_equal(ours["rewards"], theirs.get("rewards", np.zeros(3000)))
+    assert ours["terminals"].any() == (task == SINGLE)
+
+
+def test_the_oracle_follows_its_seed_and_crosses_the_maze(columns):
+    collect.main([*ORACLE, "--rows", "1000", "--out", "a.hdf5"])
+    collect.main([*ORACLE, "--rows", "1000", "--out", "b.hdf5", "--seed", "1"])
+    with h5py.File("a.hdf5") as same, h5py.File("b.hdf5") as other:
+        np.testing.assert_array_equal(same["observations"], columns["observations"][:1001])
+        assert not np.array_equal(other["observations"], same["observations"])
+    assert np.flatnonzero(columns["terminals"]).tolist() == [1000, 2001, 3002]
+    assert (np.ptp(columns["observations"], 0) > 15).all()
+    assert "pointmaze" in refusal(collect, "--oracle", "--env", "hopper-medium-v2", "--out", "c.hdf5")
+
+
+def test_a_download_goes_to_ogbenchs_cache_once_and_whole(columns, serve, monkeypatch):
+    body = write("served.npz", columns).read_bytes()
+    cache = Path("~/.ogbench/data").expanduser()
+    for respond in (answer(body, sent=len(body) // 2), answer(b"<html>"), answer(b"", 404)):
+        monkeypatch.setattr(ogbench.utils, "DATASET_URL", serve(respond)[0])
+        assert f"save it as {cache / MAZE}.npz" in refusal(gciql, *SMALL)
+        assert not list(cache.iterdir())
+
+    url, asked = serve(answer(body))
+    monkeypatch.setattr(ogbench.utils, "DATASET_URL", url)
+    train(gciql, "--dataset", None, "--max-timesteps", 1, folder="goals")
+    train(iql, "--dataset", None, "--max-timesteps", 1, "--env", SINGLE, folder="single")
+    assert asked == [f"/{MAZE}.npz"]
+    assert (cache / f"{MAZE}.npz").read_bytes() == body
+    assert read_evals("goals")[0]["normalized_score"] == read_evals("single")[0]["normalized_score"] == "0.0"
+
+
+def test_the_score_is_the_share_of_the_five_goals_that_are_reached():
+    envs = [gciql.make_env(MAZE) for _ in range(5)]
+    maze = gciql.make_env(MAZE).unwrapped
+
+    def oracle(observations, goals):
+        """It tries only for the goals in the maze's upper half."""
+        steps = [maze.get_oracle_subgoal(xy, goal)[0] for xy, goal in zip(observations, goals, strict=True)]
+        near = np.linalg.norm(goals - observations, axis=1, keepdims=True) < 3
+        return np.clip(np.where(near, goals, steps) - observations, -1, 1) * (goals[:, 1:] > 10)
+
+    result = gciql.evaluate(oracle, envs, 3)
+    assert [env.unwrapped.cur_task_id for env in envs] == [1, 2, 3, 4, 5]
+    tried = sum(task["goal_xy"][1] > 10 for task in maze.task_infos)
+    assert 0 < tried < 5
+    assert result["normalized_score"] == pytest.approx(20 * tried) == 100 * result["success_rate"]
+
+
+@pytest.mark.parametrize("task", [MAZE, "antmaze-medium-navigate-v0", "cube-single-play-singletask-v0"])
+def test_an_episode_follows_its_seed_and_leaves_numpys_generator_alone(task):
+    env = td3_bc.make_env(task)
+
+    def episode(seed, outer):
+        np.random.seed(outer)
+        inputs = td3_bc.reset(env, seed, 2)
+        obs, *_ = env.step(np.full(env.action_space.shape, 0.5))
+        assert np.random.rand() == np.random.RandomState(outer).rand()
+        return np.concatenate([*inputs, obs])
+
+    first = episode(1, outer=0)
+    assert not np.array_equal(first, episode(2, outer=0))
+    np.testing.assert_array_equal(first, episode(1, outer=5))
+
+
+@pytest.mark.parametrize(
+    ("module", "task", "cause"),
+    [
+        (gciql, "visual-antmaze-medium-navigate-v0", "images"),
+        (gciql, "powderworld-easy-play-v0", "images"),
+        (gciql, SINGLE, "sets goals"),
+        (gciql, "hopper-medium-v2", "sets goals"),
+        (td3_bc, MAZE, "needs gciql.py"),
+        (gciql, "pointmaze-tiny-navigate-v0", "pointmaze-tiny"),
+    ],
+)
+def test_a_task_of_the_wrong_kind_is_refused(module, task, cause):
+    assert cause in refusal(module, *TINY, "--env", task)
