@@ -173,7 +173,7 @@ def sample(data: Tensors, n: int) -> Tensors:
     return {key: column.index_select(0, rows) for key, column in data.items()}
 
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
     "elu": nn.ELU,
     "gelu": partial(nn.GELU, "tanh"),  # as in JAX

@@ -178,7 +178,7 @@ def sample(data: Tensors, n: int, args: Args) -> Tensors:
     return batch | goals | {"rewards": -unreached, "masks": unreached}
 
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
     "elu": nn.ELU,
     "gelu": partial(nn.GELU, "tanh"),  # as in JAX
@@ -236,7 +236,8 @@ class Agent(nn.Module):
             if isinstance(layer, nn.Linear):
                 nn.init.xavier_uniform_(layer.weight)
                 nn.init.zeros_(layer.bias)
-        nn.init.xavier_uniform_(self.actor.net[-1].weight, gain=0.1)
+        *_, output_weight, _ = self.actor.parameters()
+        nn.init.xavier_uniform_(output_weight, gain=0.1)
         self.critics_target = copy.deepcopy(self.critics).requires_grad_(False)
         self.actor_optimizer = torch.optim.Adam(self.actor.parameters(), args.actor_lr, fused=True)
         self.value_optimizer = torch.optim.Adam(self.value.parameters(), args.value_lr, fused=True)

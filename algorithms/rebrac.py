@@ -205,14 +205,13 @@ def mlp(inputs: int, outputs: int, args: Args, layer_norm: bool = False) -> nn.S
     return net.append(nn.Linear(inputs, outputs))
 
 
-def initialise(net: nn.Sequential, output_bound: float) -> nn.Sequential:
+def initialise(net: nn.Module, output_bound: float) -> None:
     """The hidden weights keep PyTorch's default, which is uniform in ±1/√inputs."""
-    *hidden, output = (layer for layer in net if isinstance(layer, nn.Linear))
+    *hidden, output = (layer for layer in net.modules() if isinstance(layer, nn.Linear))
     for layer in hidden:
         nn.init.constant_(layer.bias, 0.1)
     for param in output.parameters():
         nn.init.uniform_(param, -output_bound, output_bound)
-    return net
 
 
 def q_values(critics: Iterable[nn.Module], obs: Tensor, action: Tensor) -> Tensor:
@@ -229,7 +228,8 @@ class Agent(nn.Module):
         self.args = args
         obs_dim = shapes["observations"][1]
         action_dim = shapes["actions"][1]
-        self.actor = initialise(mlp(obs_dim, action_dim, args), 1e-3).append(nn.Tanh())
+        self.actor = mlp(obs_dim, action_dim, args).append(nn.Tanh())
+        initialise(self.actor, 1e-3)
         self.critics = nn.ModuleList(mlp(obs_dim + action_dim, 1, args, args.layer_norm) for _ in range(2))
         for critic in self.critics:
             initialise(critic, 3e-3)

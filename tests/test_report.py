@@ -103,10 +103,10 @@ def test_only_finished_runs_with_the_same_settings_and_file_are_averaged():
     }
 
 
-@pytest.mark.parametrize(("script", "flag", "score"), [(td3_bc, "alpha", "4.5"), (iql, "beta", "9.0")])
-def test_a_fork_that_renames_a_flag_keeps_its_parents_protocol(script, flag, score):
-    config = fake_run([0] * 191 + [*range(10)], script) / "config.json"
-    config.write_text(config.read_text().replace(f'"{flag}"', '"renamed"').replace(f'"{script.__name__}"', '"mine"'))
+@pytest.mark.parametrize(("parent", "flag", "score"), [(td3_bc, "alpha", "4.5"), (iql, "beta", "9.0")])
+def test_a_fork_that_renames_a_flag_keeps_its_parents_protocol(parent, flag, score):
+    config = fake_run([0] * 191 + [*range(10)], parent) / "config.json"
+    config.write_text(config.read_text().replace(f'"{flag}"', '"renamed"').replace(f'"{parent.__name__}"', '"mine"'))
     assert table()["hopper-medium-v2", "mine"]["mean"] == score
 
 

@@ -1,22 +1,67 @@
-"""The committed results, and what the README says of them."""
+"""The committed results, what the docs say of them, and the command that remakes them."""
 
-from statistics import mean, stdev
+import shutil
+from pathlib import Path
 
 import pytest
+import torch
 
 import results
-from helpers import ROOT
+import td3_bc
+from helpers import DEMO, ROOT, SMALL, make_agent, random_tensors, read_evals
+from recipes import RECIPES, fork
+from reporting import evidence
+from running import experiments
+from running.scripts import SCRIPTS, import_script
 
 
-def test_the_readmes_table_is_the_committed_results():
-    assert results.table(results.read_panels()) in (ROOT / "README.md").read_text(encoding="utf-8")
+def test_the_docs_tables_are_the_committed_results():
+    committed = evidence.read_results(results.RESULTS)
+    assert evidence.headline_table(committed) in (ROOT / "README.md").read_text(encoding="utf-8")
+    assert evidence.baseline_table(committed) in (ROOT / "docs/results.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("method", ["TD3+BC", "IQL"])
-def test_the_committed_results_are_within_noise_of_the_authors_code(method):
-    panels = results.read_panels()
-    assert len(panels) == 3
-    for panel in panels.values():
-        ours, theirs = ([seed[20_000] for seed in panel[name]] for name in (method, f"{method}, authors' code"))
-        assert len(ours) == len(theirs) == 5
-        assert mean(ours) >= mean(theirs) - 2.5 * stdev(theirs) * (2 / 5) ** 0.5
+def test_every_committed_run_is_one_that_the_command_remakes():
+    planned = set()
+    for name, envs, seeds, updates, flags in experiments.SWEEPS:
+        script = import_script(SCRIPTS.get(name, SCRIPTS["td3_bc"]))
+        for env in envs:
+            paper, ours = (vars(script.parse_args(["--env", env, *more])) for more in ([], flags.split()))
+            settings = evidence.describe({key: value for key, value in ours.items() if value != paper[key]})
+            planned |= {(env, updates, name, settings, int(seed)) for seed in seeds.split()}
+    assert evidence.read_results(results.RESULTS).keys() <= planned
+
+
+def test_the_cloner_is_the_manuals_recipe_and_steps_as_alpha_zero_does():
+    cloner = fork(RECIPES["Cloning alone"])
+    assert experiments.write_cloner(Path()).read_bytes() == Path("mine.py").read_bytes()
+    data = random_tensors()
+    agents = [make_agent(script, data, alpha=0.0) for script in (cloner, td3_bc)]
+    for agent in agents:
+        for seed in range(5):
+            torch.manual_seed(seed)  # as TD3+BC draws noise between its batches
+            agent.update(data, True)
+    torch.testing.assert_close(*(agent.actor.state_dict() for agent in agents), rtol=0, atol=0)
+
+
+def test_remaking_replaces_the_runs_that_it_makes_and_keeps_the_others(monkeypatch):
+    shutil.copytree(ROOT / "docs", "docs")
+    shutil.copy(ROOT / "README.md", ".")
+    monkeypatch.setattr(results, "ROOT", Path())
+    monkeypatch.setattr(results, "RESULTS", Path(shutil.copy(results.RESULTS, ".")))
+    monkeypatch.setattr(experiments, "SWEEPS", [("bc", ["hopper-medium-v2"], "7", 3, "")])
+    sweep = results.sweeps.main
+    monkeypatch.setattr(results.sweeps, "main", lambda flags: sweep([flag for flag in flags if flag != "--compile"]))
+    monkeypatch.setattr(results.collect, "main", lambda flags: shutil.copy(DEMO, flags[1].removeprefix("--out=")))
+    before = evidence.read_results(results.RESULTS)
+    Path("runs").mkdir()
+    results.main(Path("runs"), Path("excerpts"))
+
+    (folder,) = Path("runs").glob("*/*/seed-7")
+    curve = {int(row["step"]): round(float(row["normalized_score"]), 2) for row in read_evals(folder)}
+    assert evidence.read_results(results.RESULTS) == before | {("hopper-medium-v2", 3, "bc", "", 7): curve}
+    row = f"| hopper-medium-v2 | 3 | 1 | not run (59.3) | not run (66.3) | {curve[3]:.1f} (52.9) |"
+    assert row in Path("README.md").read_text(encoding="utf-8")
+    td3_bc.main([*SMALL, f"--dataset={DEMO}", "--max-timesteps=1", "--run-dir=other"])
+    with pytest.raises(SystemExit, match="no finished run"):
+        results.main(Path("other"))

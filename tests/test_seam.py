@@ -80,11 +80,11 @@ BUGS = {"undefined": NameError, "int('a')": ValueError, "{}['a']": KeyError, "le
 PLACES = [
     "    locomotion = re.fullmatch(LOCOMOTION_ID, env_id)\n",  # make_env
     "    columns: Arrays = {}\n",  # read_columns
-    "        args = self.args\n",  # update
+    "    metrics: Tensors = {}\n",  # fit
 ]
 
 
-@pytest.mark.parametrize("place", PLACES, ids=["make_env", "read_columns", "update"])
+@pytest.mark.parametrize("place", PLACES, ids=["make_env", "read_columns", "fit"])
 def test_a_bug_keeps_its_traceback(script, place):
     for bug, kind in BUGS.items():
         with pytest.raises(kind) as caught:

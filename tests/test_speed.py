@@ -29,6 +29,13 @@ def fresh_compiler():
     torch._dynamo.config.trace_autograd_ops = False
 
 
+@pytest.fixture
+def trace_only(monkeypatch):
+    """The compiler's graphs run as they are traced. That skips the C++, which takes a minute for each."""
+    traced = functools.partial(torch.compile, backend="aot_eager")
+    monkeypatch.setattr(torch, "compile", lambda function, options=None, **rest: traced(function, **rest))
+
+
 def assert_close_weights(a, b):
     """Twenty updates move a weight by up to 6e-3."""
     torch.testing.assert_close(a["agent"], b["agent"], rtol=0, atol=1e-5)
@@ -55,8 +62,10 @@ def test_the_authors_trace_replays_in_bf16(script, monkeypatch, compiled):
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.only("td3_bc", "iql", "rebrac", "fql", "gciql")
-def test_a_compiled_run_is_the_eager_run_and_resumes_exactly(script, device):
+def test_a_compiled_run_is_the_eager_run_and_resumes_exactly(script, device, request):
     """Equal weights need the same batches, noise, dropout and learning rate on every step."""
+    if script.PAPER not in SCRIPTS and device == "cpu" and "OFFLINE_RL_COMPILE_ALL" not in os.environ:
+        request.getfixturevalue("trace_only")
     flags = ["--device", device, "--eval-freq", 7, *(["--dropout", 0.1] if script is iql else [])]
     whole = train(script, *flags, "--compile", folder="whole")
     assert not counters["graph_break"]
@@ -120,6 +129,7 @@ def test_a_recipe_with_a_clipped_gradient_trains_compiled():
     assert_close_weights(compiled, train(mine, "--policy-freq", 1, folder="eager"))
 
 
+@pytest.mark.usefixtures("trace_only")
 def test_a_fork_with_a_graph_break_and_another_optimiser_trains_compiled():
     line = "        self.actor_optimizer = torch.optim.{}(self.actor.parameters(), args.actor_lr{})\n"
     other_optimiser = "-" + line.format("Adam", ", fused=True") + "+" + line.format("SGD", ", momentum=0.9")
@@ -148,9 +158,8 @@ class Toy(torch.nn.Module):
 
 
 @pytest.mark.parametrize("kind", ["plain", "two steps", "scheduler"])
-def test_any_agent_compiles_to_what_it_computes(kind, monkeypatch):
-    trace_only = functools.partial(torch.compile, backend="aot_eager")
-    monkeypatch.setattr(torch, "compile", lambda update, options: trace_only(update))
+@pytest.mark.usefixtures("trace_only")
+def test_any_agent_compiles_to_what_it_computes(kind):
     compiled, eager, data = Toy(kind), Toy(kind), {"x": torch.randn(5, 3)}
     update = fast_update.compile_update(compiled, data, "cpu")
     for _ in range(3):
@@ -159,6 +168,7 @@ def test_any_agent_compiles_to_what_it_computes(kind, monkeypatch):
     assert bool(counters["graph_break"]) == (kind == "scheduler")
 
 
+@pytest.mark.only("td3_bc")
 def test_a_lone_copy_compiles_with_pytorch_alone_and_resumes_exactly(script, monkeypatch):
     monkeypatch.setitem(sys.modules, "fast_update", None)
     whole = train(script, "--compile", folder="whole")

@@ -16,6 +16,7 @@ import td3_bc
 from helpers import DATA, ROOT, TINY, python, random_columns, read_evals, refusal, train, write
 from replays import replay_steps
 
+SCRIPTS = ["td3_bc"]
 pytestmark = pytest.mark.filterwarnings("ignore:.*(settotalmass|Box observation space|is out of date)")
 RECORDED = sorted(path.stem for path in (DATA / "steps").glob("*.npz"))
 BULLET = [f"bullet-{robot}-medium-v0" for robot in ("hopper", "halfcheetah", "walker2d", "ant")]
@@ -83,8 +84,6 @@ def test_every_family_renders():
     tasks = ["ant-medium-v2", "antmaze-large-play-v2", "maze2d-umaze-v1", "pen-human-v1", "kitchen-mixed-v0", BULLET[0]]
     program = f"""
 import offline_tasks
-
-SCRIPTS = ["td3_bc"]
 for task in {tasks}:
     with offline_tasks.make(task, "rgb_array") as env:
         env.reset(seed=0)

@@ -12,6 +12,7 @@ import pytest
 import td3_bc
 from helpers import TINY, python, refusal, train
 
+SCRIPTS = ["td3_bc"]
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="headless rendering is set up for Linux")
 
 
@@ -36,8 +37,6 @@ def test_a_video_is_written_beside_the_checkpoint_and_logged(headless):
 
 FAR_AWAY = """
 import numpy as np, td3_bc
-
-SCRIPTS = ["td3_bc"]
 for task in ["hopper-medium-v2", "walker2d-medium-v0", "ant-medium-v2"]:
     with td3_bc.make_env(task, "rgb_array") as env:
         env.reset(seed=0)
