@@ -10,7 +10,7 @@ Kostrikov, Nair and Levine, "Offline Reinforcement Learning with Implicit Q-Lear
 # requires-python = ">=3.11"
 # dependencies = [
 #     "torch>=2.13", "gymnasium[mujoco]>=1.4", "mujoco>=3.17", "numpy>=2", "tyro>=1.0", "wandb>=0.32",
-#     "h5py>=3.11", "hdf5plugin>=5", "requests>=2.32", "tqdm>=4.66", "imageio>=2.35", "imageio-ffmpeg>=0.5",
+#     "h5py>=3.11", "hdf5plugin>=5", "requests>=2.32", "tqdm>=4.66", "imageio>=2.36", "imageio-ffmpeg>=0.5",
 #     "filelock>=3.16", "psutil>=6",
 # ]
 # ///
@@ -427,14 +427,17 @@ def make_env(env_id: str, render_mode: str | None = None) -> Env:
 
 
 def make_envs(args: Args) -> list[Env]:
-    """One for each episode of an evaluation."""
+    """One for each episode of an evaluation. If the task limits how many exist `at_once`, the episodes take turns."""
     with blame(f"--env {args.env}", (InputError, OSError, ModuleNotFoundError, gym.error.Error)):
         if args.env == "none":
             return [more_tasks().without_simulator(args.dataset)]
-        envs = [make_env(args.env) for _ in range(args.eval_episodes)]
-        fits = envs[0].metadata.get("goals", False) == getattr(Agent, "takes_goals", False)
+        env = make_env(args.env)
+        fits = env.metadata.get("goals", False) == getattr(Agent, "takes_goals", False)
         require(fits, "gciql.py needs a task that sets goals, such as OGBench's, and such a task needs gciql.py")
-        return envs
+        episodes = args.eval_episodes
+        at_once = min(episodes, env.metadata.get("at_once", episodes))
+        envs = [env] + [make_env(args.env) for _ in range(at_once - 1)]
+        return [envs[episode % at_once] for episode in range(episodes)]
 
 
 def time_limit(env: Env) -> int:
@@ -649,43 +652,57 @@ def reset(env: Env, seed: int, episode: int) -> list[np.ndarray]:
     except (ValueError, TypeError, OverflowError):  # its generator takes only 32 bits, as NumPy's RandomState does
         short = np.random.SeedSequence([seed, episode]).generate_state(1)
         obs, info = env.reset(seed=short.item())
-    return [obs, info["goal"]] if env.metadata.get("goals") else [obs]
+    if not env.metadata.get("goals"):
+        return [obs]
+    require(
+        np.shape(info.get("goal")) == np.shape(obs), "the task's reset must put a whole observation in info['goal']"
+    )
+    return [obs, info["goal"]]
 
 
-@torch.random.fork_rng(devices=[])  # an actor that samples must not move the run's random state
-def evaluate(policy: Policy, envs: list[Env], seed: int) -> Row:
-    """One episode in each environment, side by side. The start states depend on `seed`, and no two seeds share one."""
-    if "blank_result" in envs[0].metadata:  # there is no simulator
-        return envs[0].metadata["blank_result"]
-    torch.default_generator.manual_seed(seed)
-    running = {i: reset(env, seed, i) for i, env in enumerate(envs)}
-    returns = np.zeros(len(envs))
-    steps = 0
-    successes: dict = {}
-    for _ in range(max(time_limit(envs[0]), 100_000)):
+def play(policy: Policy, envs: dict[int, Env], seed: int) -> list[Row]:
+    """The episodes with these numbers, side by side."""
+    running = {i: reset(env, seed, i) for i, env in envs.items()}
+    episodes: dict[int, Row] = {i: {"return": 0.0, "steps": 0} for i in envs}
+    for _ in range(max(100_000, *map(time_limit, envs.values()))):
         actions = policy(*np.stack([*running.values()], 1))
         for i, action in zip(list(running), actions, strict=True):
             running[i][0], reward, terminated, truncated, info = envs[i].step(action)
-            returns[i] += reward
-            steps += 1
+            episodes[i]["return"] += np.float64(reward)
+            episodes[i]["steps"] += 1
             if "success" in info:
-                successes[i] = successes.get(i) or bool(info["success"])
+                episodes[i]["success"] = episodes[i].get("success") or bool(info["success"])
             if terminated or truncated:
                 del running[i]
         if not running:
             break
     else:
         warnings.warn("episodes were cut at 100,000 steps: register the environment with max_episode_steps")
+    return [*episodes.values()]
 
-    scores = np.array([*successes.values()]) if envs[0].metadata.get("scored_by_success") else returns
+
+@torch.random.fork_rng(devices=[])  # an actor that samples must not move the run's random state
+def evaluate(policy: Policy, envs: list[Env], seed: int) -> Row:
+    """One episode in each environment. The start states depend on `seed`, and no two seeds share one."""
+    if "blank_result" in envs[0].metadata:  # there is no simulator
+        return envs[0].metadata["blank_result"]
+    torch.default_generator.manual_seed(seed)
+    at_once = envs[0].metadata.get("at_once", len(envs))
+    episodes = []
+    for first in range(0, len(envs), at_once):
+        episodes += play(policy, dict(enumerate(envs[first : first + at_once], first)), seed)
+
+    returns = np.array([episode["return"] for episode in episodes])
+    successes = [episode["success"] for episode in episodes if "success" in episode]
+    scores = np.array(successes) if envs[0].metadata.get("scored_by_success") else returns
     random, expert = envs[0].metadata.get("reference_scores") or (None, None)
     return {
         "return_mean": float(returns.mean()),
         "return_std": float(returns.std()),
         "normalized_score": None if random is None else 100 * (float(scores.mean()) - random) / (expert - random),
         "normalized_score_std": None if random is None else 100 * float(scores.std()) / (expert - random),
-        "episode_length": steps / len(envs),
-        "success_rate": sum(successes.values()) / len(envs) if successes else None,
+        "episode_length": sum(episode["steps"] for episode in episodes) / len(envs),
+        "success_rate": sum(successes) / len(envs) if successes else None,
     }
 
 
@@ -829,7 +846,7 @@ def restore(agent: Agent, device: str, checkpoint: Checkpoint) -> None:
 def best(evals: list[Row]) -> Row:
     """Empty if there is no score."""
     scored = [row for row in evals if row["return_mean"] is not None]
-    return max(scored, key=lambda row: row["return_mean"], default={})
+    return max(scored, key=lambda row: (row.get("normalized_score") or 0, row["return_mean"]), default={})
 
 
 def write_if_changed(path: Path, contents: bytes) -> None:

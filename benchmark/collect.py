@@ -22,7 +22,7 @@ import torch
 import tyro
 from tqdm import trange
 
-from collecting.mazes import STEPS, navigate
+from collecting.mazes import episode_steps, navigate
 from collecting.policies import Policy, Recorder, load_clone
 from running.scripts import SCRIPTS, author_of, import_script
 
@@ -116,10 +116,11 @@ def write_navigation(script: ModuleType, args: Args) -> None:
     with script.blame(f"--env {args.env}", gym.error.Error):
         maze = script.make_env(args.env).unwrapped
     attributes = {"env": args.env, "noise": args.noise, "seed": args.seed, "regenerated_from": "OGBench's oracle"}
-    episodes = math.ceil(args.rows / STEPS)
+    steps = episode_steps(str(args.env))
+    episodes = math.ceil(args.rows / steps)
     with script.blame(args.out), script.atomic_write(args.out) as file:
-        file.write(as_hdf5(navigate(maze, episodes, args.noise, args.seed), attributes))
-    print(f"Wrote {episodes:,} episodes of {STEPS:,} transitions to {args.out}, in OGBench's layout")
+        file.write(as_hdf5(navigate(maze, episodes, steps, args.noise, args.seed), attributes))
+    print(f"Wrote {episodes:,} episodes of {steps:,} transitions to {args.out}, in OGBench's layout")
 
 
 def write_dataset(script: ModuleType, args: Args) -> None:

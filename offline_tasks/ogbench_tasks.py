@@ -29,7 +29,8 @@ class Repeatable(gym.Wrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.state = np.random.RandomState().get_state()
-        kind = type(env.unwrapped)  # the robot arms make a new, unseeded action space whenever they are asked for it
+        # The robot arms make a new, unseeded action space whenever they are asked for one. A subclass pins it
+        kind = type(env.unwrapped)
         env.unwrapped.__class__ = type(kind.__name__, (kind,), {"action_space": env.action_space})
 
     @contextmanager
@@ -79,8 +80,8 @@ def download(url: str) -> Path:
 
 def convert(task: str, file: Any) -> Any:
     """OGBench's files have no rewards, and their `terminals` marks a trajectory's last row, never a termination."""
-    if "rewards" in file or not {"observations", "actions", "terminals"} <= {*file}:
-        return file
+    if {*file} - {"qpos", "qvel", "button_states"} != {"observations", "actions", "terminals"}:
+        return file  # which is not OGBench's, and is read as any other
     try:
         last = file["terminals"][()] != 0
         rows = np.flatnonzero(~last[:-1])
@@ -111,6 +112,7 @@ def make(task: str, render_mode: str | None) -> gym.Env:
         "render_fps": env.metadata.get("render_fps", 20),
         "goals": dataset == task,
         "scored_by_success": True,
+        "at_once": TASKS_PER_ID,  # a robot arm's simulator takes 160 MB, and an evaluation has up to 250 episodes
         "reference_scores": (0, 1),
         "dataset_url": f"{ogbench.utils.DATASET_URL}/{dataset}.npz",
         "download": download,

@@ -6,6 +6,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 python3 -m venv "$scratch"
 source "$scratch/bin/activate"
-sed -n '/^dependencies/,/^\[project.scripts\]/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | tr -d '"' | sed 's/>=/==/' >"$scratch/lowest.txt"
+sed -n '/^dependencies/,/^\[project.scripts\]/p' pyproject.toml | grep -o '"[^"]*=[0-9][^"]*"' | sed 's/"//g; s/>=/==/' >"$scratch/lowest.txt"
 pip install --quiet -r "$scratch/lowest.txt" --editable . hypothesis pytest
-pytest tests/test_{convert,datasets,downloads,export,layouts,lost_work,minari,ogbench,report,tracking,video}.py "$@"
+tests=(tests/test_{convert,datasets,downloads,evaluation,export,layouts,lost_work,minari,ogbench,physics,report,tracking,video}.py)
+pytest "${tests[@]}" -k "not qlearning_dataset and not d4rl_package" "$@" # those two need the d4rl package

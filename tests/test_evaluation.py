@@ -46,6 +46,31 @@ def test_episodes_side_by_side_equal_episodes_one_at_a_time(script):
 
 
 @pytest.mark.only("td3_bc")
+def test_episodes_that_take_turns_equal_episodes_side_by_side(script, monkeypatch):
+    args = script.Args(env="Pendulum-v1", eval_episodes=7)
+    expected = script.evaluate(lambda obs: obs[:, :1], script.make_envs(args), 4)
+    monkeypatch.setitem(gym.make("Pendulum-v1").metadata, "at_once", 3)
+    envs = script.make_envs(args)
+    assert (len(envs), len(set(envs))) == (7, 3)
+    assert script.evaluate(lambda obs: obs[:, :1], envs, 4) == expected
+
+
+@pytest.mark.only("td3_bc")
+def test_the_best_evaluation_is_the_one_with_the_best_score(script):
+    rows = [{"return_mean": -5.0, "normalized_score": 0.0}, {"return_mean": -9.0, "normalized_score": 20.0}]
+    assert script.best(rows) is rows[1]
+    assert script.best([row | {"normalized_score": None} for row in rows])["return_mean"] == -5
+
+
+@pytest.mark.only("gciql")
+def test_a_task_that_promises_goals_must_give_them(script):
+    env = Homemade()
+    env.metadata = {"goals": True}
+    with pytest.raises(script.InputError, match="whole observation"):
+        script.reset(env, 0, 0)
+
+
+@pytest.mark.only("td3_bc")
 def test_a_seed_keeps_its_start_states_and_shares_none(script):
     envs = [Countdown(1) for _ in range(150)]
     for seed in (0, 1, 2, 0):

@@ -48,6 +48,16 @@ def test_a_file_gives_the_transitions_of_ogbenchs_own_loader(columns, task):
     assert ours["terminals"].any() == (task == SINGLE)
 
 
+def test_a_file_with_other_flags_is_not_taken_for_ogbenchs(columns):
+    path = write("mine.npz", columns | {"timeouts": columns["terminals"], "terminals": 0 * columns["terminals"]})
+    assert "no key 'rewards'" in refusal(gciql, *TINY, "--dataset", path)
+
+
+def test_an_evaluation_needs_only_five_simulators():
+    envs = gciql.make_envs(gciql.Args())
+    assert (len(envs), len(set(envs))) == (250, 5)
+
+
 def test_the_oracle_follows_its_seed_and_crosses_the_maze(columns):
     collect.main([*ORACLE, "--rows", "1000", "--out", "a.hdf5"])
     collect.main([*ORACLE, "--rows", "1000", "--out", "b.hdf5", "--seed", "1"])
@@ -56,6 +66,9 @@ def test_the_oracle_follows_its_seed_and_crosses_the_maze(columns):
         assert not np.array_equal(other["observations"], same["observations"])
     assert np.flatnonzero(columns["terminals"]).tolist() == [1000, 2001, 3002]
     assert (np.ptp(columns["observations"], 0) > 15).all()
+    collect.main([*ORACLE, "--env", "pointmaze-giant-navigate-v0", "--rows", "1", "--out", "giant.hdf5"])
+    with h5py.File("giant.hdf5") as giant:
+        assert len(giant["actions"]) == 2001
     assert "pointmaze" in refusal(collect, "--oracle", "--env", "hopper-medium-v2", "--out", "c.hdf5")
 
 

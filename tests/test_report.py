@@ -12,10 +12,12 @@ import iql
 import td3_bc
 from helpers import files_limited_to
 from report import report
+from reporting.cells import PUBLISHED
 from reporting.estimates import improvement, interval, iqm
 from reporting.figures import style
 from reporting.records import OFFICIAL_SHA256, read_csv
 from reporting.tables import csv_text, latex_text, markdown_text
+from running.scripts import our_script
 
 SCRIPTS = ["td3_bc", "iql"]
 
@@ -108,6 +110,22 @@ def test_a_fork_that_renames_a_flag_keeps_its_parents_protocol(parent, flag, sco
     config = fake_run([0] * 191 + [*range(10)], parent) / "config.json"
     config.write_text(config.read_text().replace(f'"{flag}"', '"renamed"').replace(f'"{parent.__name__}"', '"mine"'))
     assert table()["hopper-medium-v2", "mine"]["mean"] == score
+
+
+@pytest.mark.parametrize(
+    ("paper", "env", "score", "published"),
+    [
+        ("rebrac", "hopper-medium-v2", "10.0", "102.0"),
+        ("fql", "antmaze-large-navigate-singletask-task1-v0", "9.0", "80"),
+        ("fql", "hopper-medium-v2", "10.0", ""),
+        ("gciql", "pointmaze-medium-navigate-v0", "9.0", "53"),
+    ],
+)
+def test_a_baseline_is_scored_by_its_papers_protocol(paper, env, score, published):
+    fake_run(range(11), our_script(paper), env, provenance={"paper": paper, "changes": {}, "parts": []})
+    (row,) = table().values()
+    assert row["mean"] == score
+    assert PUBLISHED.get((paper, env), {}).get("mean", "") == published
 
 
 def test_a_flag_that_is_one_familys_default_does_not_split_a_sweep():

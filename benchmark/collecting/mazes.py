@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 from tqdm import trange
 
-STEPS = 1000  # of an episode, which takes one more row than that
+
+def episode_steps(task: str) -> int:
+    """An episode takes one more row than that."""
+    return 2000 if "-giant-" in task else 1000
 
 
 def goal_cells(walls: np.ndarray) -> list[tuple[int, int]]:
@@ -19,7 +22,7 @@ def goal_cells(walls: np.ndarray) -> list[tuple[int, int]]:
     return cells
 
 
-def navigate(maze: Any, episodes: int, noise: float, seed: int) -> dict[str, np.ndarray]:
+def navigate(maze: Any, episodes: int, steps: int, noise: float, seed: int) -> dict[str, np.ndarray]:
     """Each episode starts in any free cell, and gets a new goal whenever it arrives."""
     np.random.seed(seed % 2**32)  # the maze draws from NumPy's global generator
     maze.action_space.seed(seed)
@@ -30,12 +33,12 @@ def navigate(maze: Any, episodes: int, noise: float, seed: int) -> dict[str, np.
     rows = defaultdict(list)
     for _ in trange(episodes, unit="episode", disable=None):
         obs, _ = maze.reset(options={"task_info": {"init_ij": rng.choice(starts), "goal_ij": rng.choice(goals)}})
-        for step in range(STEPS + 1):
+        for step in range(steps + 1):
             subgoal, _ = maze.get_oracle_subgoal(maze.get_xy(), maze.cur_goal_xy)
             direction = subgoal - maze.get_xy()
             action = np.clip(rng.normal(direction / (np.linalg.norm(direction) + 1e-6), noise), -1, 1)
             next_obs, *_, info = maze.step(action)
-            row = {"observations": obs, "actions": action, "qpos": info["prev_qpos"], "terminals": step == STEPS}
+            row = {"observations": obs, "actions": action, "qpos": info["prev_qpos"], "terminals": step == steps}
             for key, value in row.items():
                 rows[key].append(value)
             if info["success"]:

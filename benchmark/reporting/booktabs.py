@@ -45,7 +45,8 @@ def caption(table: Cells, marks: dict[str, str]) -> str:
     for script in edited_scripts(table):
         text += latex_text(f" The runs of {script} were made with different versions of its code.")
     for mark, sign in marks.items():
-        text += f" {sign or 'For all: '}{latex_text(MARKS[mark])}."
+        sentence = MARKS[mark][0].upper() + MARKS[mark][1:]
+        text += f" {sign}{latex_text(sentence)}."
     return text
 
 

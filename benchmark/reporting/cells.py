@@ -19,7 +19,7 @@ MARKS = {
     "repeated seed": "a seed was run twice, and counts once",
     "changed settings": "not the paper's settings",
     "fewer updates": "fewer updates than in the paper",
-    "not official": "not D4RL's file for this id",
+    "not official": "the data is not D4RL's official file",
     "unverified": "no hash of an official file is known",
     "raw return": "the task has no reference scores, so this is left out of totals and statistics",
     "mixed versions": "the script's code was edited between these runs, or during one",

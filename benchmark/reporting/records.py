@@ -93,7 +93,8 @@ class Run:
     @property
     def window(self) -> int:
         """How many of the last evaluations make up the score."""
-        if self.paper == "fql" and "singletask" in self.task and len(self.curve) > 10:
+        by_ogbench = self.paper == "gciql" or self.paper == "fql" and "singletask" in self.task
+        if by_ogbench and len(self.curve) > 10:
             return 3
         return 10 if self.paper == "td3_bc" and len(self.curve) >= 100 else 1
 
