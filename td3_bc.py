@@ -594,8 +594,9 @@ def make_policy(checkpoint: Checkpoint) -> Policy:
 
     @torch.inference_mode()
     def policy(obs: np.ndarray, *goal: np.ndarray) -> np.ndarray:
-        batches = [torch.from_numpy(np.array(part, np.float32, ndmin=2)) for part in (obs, *goal)]
-        actions = agent.actor(*[(batch - scaling["obs_mean"]) / scaling["obs_std"] for batch in batches])
+        raw = torch.from_numpy(np.array([obs, *goal], np.float32))
+        inputs = (raw - scaling["obs_mean"]) / scaling["obs_std"]
+        actions = agent.actor(*map(torch.atleast_2d, inputs))
         actions = (scaling["action_center"] + scaling["action_radius"] * actions).numpy()
         return actions if np.ndim(obs) > 1 else actions[0]
 
@@ -808,7 +809,9 @@ def restore(agent: Agent, device: str, checkpoint: Checkpoint) -> None:
 def best(evals: list[Row]) -> Row:
     """Empty if there is no score."""
     scored = [row for row in evals if row["return_mean"] is not None]
-    return max(scored, key=lambda row: (row.get("normalized_score") or 0, row["return_mean"]), default={})
+    normalized = all(row.get("normalized_score") is not None for row in scored)
+    column = "normalized_score" if normalized else "return_mean"
+    return max(scored, key=lambda row: row[column], default={})
 
 
 def write_if_changed(path: Path, contents: bytes) -> None:

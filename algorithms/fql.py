@@ -275,7 +275,8 @@ class Agent(nn.Module):
         # Flow: the velocity along a straight line from noise to the dataset's action
         start = torch.randn_like(action)
         t = torch.rand_like(action[:, :1])
-        flow_loss = F.mse_loss(self.velocity(obs, (1 - t) * start + t * action, t), action - start)
+        between = (1 - t) * start + t * action
+        flow_loss = F.mse_loss(self.velocity(obs, between, t), action - start)
 
         # Actor: maximise Q, near the action that the flow makes of the same noise
         noise = torch.randn_like(action)
@@ -687,8 +688,9 @@ def make_policy(checkpoint: Checkpoint) -> Policy:
 
     @torch.inference_mode()
     def policy(obs: np.ndarray, *goal: np.ndarray) -> np.ndarray:
-        batches = [torch.from_numpy(np.array(part, np.float32, ndmin=2)) for part in (obs, *goal)]
-        actions = agent.actor(*[(batch - scaling["obs_mean"]) / scaling["obs_std"] for batch in batches])
+        raw = torch.from_numpy(np.array([obs, *goal], np.float32))
+        inputs = (raw - scaling["obs_mean"]) / scaling["obs_std"]
+        actions = agent.actor(*map(torch.atleast_2d, inputs))
         actions = (scaling["action_center"] + scaling["action_radius"] * actions).numpy()
         return actions if np.ndim(obs) > 1 else actions[0]
 
@@ -901,7 +903,9 @@ def restore(agent: Agent, device: str, checkpoint: Checkpoint) -> None:
 def best(evals: list[Row]) -> Row:
     """Empty if there is no score."""
     scored = [row for row in evals if row["return_mean"] is not None]
-    return max(scored, key=lambda row: (row.get("normalized_score") or 0, row["return_mean"]), default={})
+    normalized = all(row.get("normalized_score") is not None for row in scored)
+    column = "normalized_score" if normalized else "return_mean"
+    return max(scored, key=lambda row: row[column], default={})
 
 
 def write_if_changed(path: Path, contents: bytes) -> None:

@@ -121,7 +121,10 @@ def paper_settings(family: str) -> Args:
 
 def tuned_alpha(task: str) -> float | None:
     family, *words = task.split("-")
-    return next((alpha for kind, alpha in TUNED.get(family, {}).items() if kind in words), None)
+    for kind, alpha in TUNED.get(family, {}).items():
+        if kind in words:
+            return alpha
+    return None
 
 
 def task_settings(task: str) -> Args:
@@ -208,9 +211,9 @@ def q_values(critics: Iterable[nn.Module], obs: Tensor, goal: Tensor, action: Te
 class Actor(nn.Module):
     """The mean of a Gaussian whose standard deviation is 1. It is clipped to act."""
 
-    def __init__(self, obs_dim: int, action_dim: int, args: Args) -> None:
+    def __init__(self, input_dim: int, action_dim: int, args: Args) -> None:
         super().__init__()
-        self.net = mlp(2 * obs_dim, action_dim, args)
+        self.net = mlp(input_dim, action_dim, args)
 
     def unclipped(self, obs: Tensor, goal: Tensor) -> Tensor:
         return self.net(torch.cat([obs, goal], -1))
@@ -227,11 +230,11 @@ class Agent(nn.Module):
     def __init__(self, shapes: dict[str, tuple[int, ...]], args: Args) -> None:
         super().__init__()
         self.args = args
-        obs_dim = shapes["observations"][1]
+        input_dim = 2 * shapes["observations"][1]  # an observation and a goal
         action_dim = shapes["actions"][1]
-        self.actor = Actor(obs_dim, action_dim, args)
-        self.value = mlp(2 * obs_dim, 1, args, args.layer_norm)
-        self.critics = nn.ModuleList(mlp(2 * obs_dim + action_dim, 1, args, args.layer_norm) for _ in range(2))
+        self.actor = Actor(input_dim, action_dim, args)
+        self.value = mlp(input_dim, 1, args, args.layer_norm)
+        self.critics = nn.ModuleList(mlp(input_dim + action_dim, 1, args, args.layer_norm) for _ in range(2))
         for layer in self.modules():  # of every network above
             if isinstance(layer, nn.Linear):
                 nn.init.xavier_uniform_(layer.weight)
@@ -279,7 +282,8 @@ class Agent(nn.Module):
         q = q_values(self.critics, obs, actor_goal, mean.clamp(-1, 1)).amin(0)
         pi = torch.distributions.Normal(mean, 1.0, validate_args=False)
         bc_loss = -pi.log_prob(action).sum(-1).mean()
-        actor_loss = -q.mean() / (q.abs().mean().detach() + 1e-6) + args.alpha * bc_loss
+        q_scale = q.abs().mean().detach() + 1e-6
+        actor_loss = -q.mean() / q_scale + args.alpha * bc_loss
         minimize(actor_loss, self.actor_optimizer)
 
         # Critics
@@ -681,8 +685,9 @@ def make_policy(checkpoint: Checkpoint) -> Policy:
 
     @torch.inference_mode()
     def policy(obs: np.ndarray, *goal: np.ndarray) -> np.ndarray:
-        batches = [torch.from_numpy(np.array(part, np.float32, ndmin=2)) for part in (obs, *goal)]
-        actions = agent.actor(*[(batch - scaling["obs_mean"]) / scaling["obs_std"] for batch in batches])
+        raw = torch.from_numpy(np.array([obs, *goal], np.float32))
+        inputs = (raw - scaling["obs_mean"]) / scaling["obs_std"]
+        actions = agent.actor(*map(torch.atleast_2d, inputs))
         actions = (scaling["action_center"] + scaling["action_radius"] * actions).numpy()
         return actions if np.ndim(obs) > 1 else actions[0]
 
@@ -895,7 +900,9 @@ def restore(agent: Agent, device: str, checkpoint: Checkpoint) -> None:
 def best(evals: list[Row]) -> Row:
     """Empty if there is no score."""
     scored = [row for row in evals if row["return_mean"] is not None]
-    return max(scored, key=lambda row: (row.get("normalized_score") or 0, row["return_mean"]), default={})
+    normalized = all(row.get("normalized_score") is not None for row in scored)
+    column = "normalized_score" if normalized else "return_mean"
+    return max(scored, key=lambda row: row[column], default={})
 
 
 def write_if_changed(path: Path, contents: bytes) -> None:

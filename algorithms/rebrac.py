@@ -168,7 +168,8 @@ def prepare(data: Tensors, args: Args) -> Tensors:
     """
     if task_name(args.env) not in TUNED:
         print(f"Untuned  The paper has no values for {args.env}: tune --actor-bc-coef, then --critic-bc-coef")
-    data = data | {"rewards": args.reward_scale * data["rewards"], "next_actions": data["actions"].roll(-1, 0)}
+    data = data | {"rewards": args.reward_scale * data["rewards"]}
+    data["next_actions"] = data["actions"].roll(-1, 0)
     cut = data["episode_ends"] > data["terminals"]  # the following row is another episode's, yet the target needs it
     if cut.float().mean() > 0.5:
         advice = "pass --critic-bc-coef 0"
@@ -662,8 +663,9 @@ def make_policy(checkpoint: Checkpoint) -> Policy:
 
     @torch.inference_mode()
     def policy(obs: np.ndarray, *goal: np.ndarray) -> np.ndarray:
-        batches = [torch.from_numpy(np.array(part, np.float32, ndmin=2)) for part in (obs, *goal)]
-        actions = agent.actor(*[(batch - scaling["obs_mean"]) / scaling["obs_std"] for batch in batches])
+        raw = torch.from_numpy(np.array([obs, *goal], np.float32))
+        inputs = (raw - scaling["obs_mean"]) / scaling["obs_std"]
+        actions = agent.actor(*map(torch.atleast_2d, inputs))
         actions = (scaling["action_center"] + scaling["action_radius"] * actions).numpy()
         return actions if np.ndim(obs) > 1 else actions[0]
 
@@ -876,7 +878,9 @@ def restore(agent: Agent, device: str, checkpoint: Checkpoint) -> None:
 def best(evals: list[Row]) -> Row:
     """Empty if there is no score."""
     scored = [row for row in evals if row["return_mean"] is not None]
-    return max(scored, key=lambda row: (row.get("normalized_score") or 0, row["return_mean"]), default={})
+    normalized = all(row.get("normalized_score") is not None for row in scored)
+    column = "normalized_score" if normalized else "return_mean"
+    return max(scored, key=lambda row: row[column], default={})
 
 
 def write_if_changed(path: Path, contents: bytes) -> None:
