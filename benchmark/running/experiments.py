@@ -13,6 +13,7 @@ SWEEPS = [  # script, tasks, seeds, updates and other flags
     *[(script, CHEETAH, "0", 1_000_000, "") for script in ("td3_bc", "iql")],
     *[(script, ROBOTS, "0 1 2", 100_000, "") for script in ("td3_bc", "iql", "bc")],
     ("rebrac", CHEETAH, "0", 50_000, "--batch-size 256"),
+    ("rebrac", CHEETAH, "0", 20_000, "--batch-size 256 --actor-bc-coef 0.05"),
     ("fql", CHEETAH, "1", 20_000, f"{FQL} --alpha 3"),
     ("gciql", [MAZE], "0", 100_000, GCIQL),
 ]
