@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from fast_update import products
 from fast_update.adam import TraceableAdam
 from fast_update.backward import AllowUnused
 from fast_update.linear import FusibleLinear
@@ -39,6 +40,12 @@ def compile_update(agent: Any, data: dict[str, Tensor], device: str) -> Callable
         "triton.cudagraphs" if "cuda" in device else "cpp_wrapper": True,
         "fallback_random": True,  # the same random numbers as without the compiler
         "pattern_matcher": False,  # which would undo FusibleLinear
+        "size_asserts": False,  # the guards have checked every size already
     }
+    if device == "cpu" and products.pays():
+        products.build()
+        options["post_grad_custom_post_pass"] = products.FastProducts()
     graph = torch.compile(update, options=options)
+    if device == "cpu":
+        return graph
     return lambda *inputs: tree_map_only(Tensor, Tensor.clone, graph(*inputs))  # a replay overwrites its outputs

@@ -3,9 +3,7 @@
 from typing import Any
 
 import torch
-from torch.optim.adam import adam
-
-SETTINGS = "lr", "eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "maximize"
+from torch import Tensor
 
 
 class TraceableAdam(torch.optim.Adam):
@@ -38,16 +36,27 @@ class TraceableAdam(torch.optim.Adam):
         with torch.no_grad():
             for group in self.param_groups:
                 params = [param for param in group["params"] if param.grad is not None]
-                states = [self.state[param] for param in params]
-                adam(
-                    params,
-                    [param.grad for param in params],
-                    [state["exp_avg"] for state in states],
-                    [state["exp_avg_sq"] for state in states],
-                    [state.get("max_exp_avg_sq") for state in states],
-                    [state["step"] for state in states],
-                    foreach=False,
-                    beta1=group["betas"][0],
-                    beta2=group["betas"][1],
-                    **{name: group[name] for name in SETTINGS},
-                )
+                if params:
+                    step_group(group, params, [self.state[param] for param in params])
+
+
+def step_group(group: dict[str, Any], params: list[Tensor], states: list[dict[str, Tensor]]) -> None:
+    """PyTorch's rule. Its own function would have the compiler repeat the bias corrections for every weight."""
+    beta1, beta2 = group["betas"]
+    steps = torch.stack([state["step"].add_(1) for state in states])
+    rates = group["lr"] / (1 - beta1**steps)
+    scales = (1 - beta2**steps).rsqrt()
+    corrections = torch.stack([rates, scales], 1)  # what is stacked is computed once, and stored
+    for param, state, (rate, scale) in zip(params, states, corrections, strict=True):
+        grad: Any = param.grad
+        if group["maximize"]:
+            grad = -grad
+        if group["weight_decay"] and group["decoupled_weight_decay"]:
+            param.mul_(1 - group["lr"] * group["weight_decay"])
+        elif group["weight_decay"]:
+            grad = grad + group["weight_decay"] * param
+        mean = state["exp_avg"].lerp_(grad, 1 - beta1)
+        square = state["exp_avg_sq"].mul_(beta2).add_((1 - beta2) * grad * grad)
+        if group["amsgrad"]:
+            square = state["max_exp_avg_sq"].clamp_(min=square)
+        param.sub_(rate * mean / (square.sqrt() * scale + group["eps"]))

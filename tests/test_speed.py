@@ -67,6 +67,8 @@ def test_a_compiled_run_is_the_eager_run_and_resumes_exactly(script, device, req
     if script.PAPER not in SCRIPTS and device == "cpu" and "OFFLINE_RL_COMPILE_ALL" not in os.environ:
         request.getfixturevalue("trace_only")
     flags = ["--device", device, "--eval-freq", 7, *(["--dropout", 0.1] if script is iql else [])]
+    if script is td3_bc:
+        flags += ["--hidden-sizes", 128, 128, "--batch-size", 64]  # large enough for fast_update's own product
     whole = train(script, *flags, "--compile", folder="whole")
     assert not counters["graph_break"]
     assert not counters["inductor"]["cudagraph_skips"]
@@ -140,12 +142,34 @@ def test_a_fork_with_a_graph_break_and_another_optimiser_trains_compiled():
     assert_close_weights(compiled, train(mine, "--policy-freq", 1, folder="eager"))
 
 
+@pytest.mark.usefixtures("trace_only")
+def test_a_fork_that_changes_python_values_in_the_middle_of_a_run_trains_compiled():
+    """A number in `args`, an optimiser's rate, a global, and a branch."""
+    changes = """\
++        if step == 8:
++            self.args.discount = 0.5
++            self.critic_optimizer.param_groups[0]["lr"] = 1e-3
++            globals()["WEIGHT"] = 30.0
++        self.is_late = step > 14
+         update_actor = step % self.args.policy_freq == 0
+"""
+    uses = "+        critic_loss = critic_loss + WEIGHT * (qs.mean() if self.is_late else qs.square().mean())\n"
+    edits = [
+        changes,
+        "+WEIGHT = 0.0\n Tensors = dict[str, Tensor]\n",
+        uses + "         minimize(critic_loss, self.critic_optimizer)\n",
+    ]
+    compiled = train(fork(edits), "--compile", "--policy-freq", 1)
+    assert counters["stats"]["unique_graphs"] >= 4
+    assert_close_weights(compiled, train(fork(edits), "--policy-freq", 1, folder="eager"))
+
+
 class Toy(torch.nn.Module):
-    def __init__(self, kind):
+    def __init__(self, kind, **options):
         super().__init__()
         torch.manual_seed(0)
         self.kind, self.net, self.unused = kind, torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
-        self.held = {"adam": [torch.optim.AdamW(self.parameters(), 0.01, amsgrad=True)]}
+        self.held = {"adam": [torch.optim.Adam(self.parameters(), 0.01, **options)]}
         self.decay = torch.optim.lr_scheduler.StepLR(self.held["adam"][0], 1, 0.5) if kind == "scheduler" else None
 
     def update(self, data):
@@ -157,10 +181,18 @@ class Toy(torch.nn.Module):
         return {"loss": loss}
 
 
-@pytest.mark.parametrize("kind", ["plain", "two steps", "scheduler"])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("plain", {"weight_decay": 0.5, "decoupled_weight_decay": True, "amsgrad": True, "betas": (0.5, 0.1)}),
+        ("plain", {"weight_decay": 0.5, "maximize": True, "eps": 0.1}),
+        ("two steps", {}),
+        ("scheduler", {}),
+    ],
+)
 @pytest.mark.usefixtures("trace_only")
-def test_any_agent_compiles_to_what_it_computes(kind):
-    compiled, eager, data = Toy(kind), Toy(kind), {"x": torch.randn(5, 3)}
+def test_any_agent_compiles_to_what_it_computes(kind, options):
+    compiled, eager, data = Toy(kind, **options), Toy(kind, **options), {"x": torch.randn(5, 3)}
     update = fast_update.compile_update(compiled, data, "cpu")
     for _ in range(3):
         torch.testing.assert_close(update(data), eager.update(data))
