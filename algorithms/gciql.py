@@ -362,7 +362,6 @@ def polyak(target: nn.Module, source: nn.Module, tau: float) -> None:
 
 
 # ---- Precision and compiling
-HAS_BF16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))  # on x86 and on Arm
 Linear = nn.Linear  # the float32 counterpart of the layer below
 
 
@@ -393,6 +392,10 @@ def check_device(args: Args) -> None:
     has_bf16 = torch.cuda.is_bf16_supported(False) if probe.is_cuda else HAS_BF16
     if args.precision == "bf16" and not has_bf16:
         warnings.warn(f"this {args.device} has no bf16 instructions, so --precision bf16 slows it down")
+
+
+# ---- CPU settings
+HAS_BF16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))  # on x86 and on Arm
 
 
 def set_up_torch(device: str) -> None:
@@ -477,25 +480,6 @@ def make_env(env_id: str, render_mode: str | None = None) -> Env:
         require(flat, f"needs flat Box spaces, but has {space}")
     require(env.action_space.is_bounded(), "needs bounded actions")
     return env
-
-
-def make_envs(args: Args) -> list[Env]:
-    """One for each episode of an evaluation. If the task limits how many exist `at_once`, the episodes take turns."""
-    with blame(f"--env {args.env}", (InputError, OSError, ModuleNotFoundError, gym.error.Error)):
-        if args.env == "none":
-            return [more_tasks().without_simulator(args.dataset)]
-        env = make_env(args.env)
-        fits = env.metadata.get("goals", False) == getattr(Agent, "takes_goals", False)
-        require(fits, "gciql.py needs a task that sets goals, such as OGBench's, and such a task needs gciql.py")
-        episodes = args.eval_episodes
-        at_once = min(episodes, env.metadata.get("at_once", episodes))
-        envs = [env] + [make_env(args.env) for _ in range(at_once - 1)]
-        return [envs[episode % at_once] for episode in range(episodes)]
-
-
-def time_limit(env: Env) -> int:
-    """In steps, or 0 if there is none."""
-    return getattr(env.spec, "max_episode_steps", None) or 0
 
 
 # ---- Dataset
@@ -656,15 +640,10 @@ def load_tensors(path: Path, env: Env, args: Args, kept: Tensors | None = None) 
     """The dataset in the agent's units on the device, and their scaling, which may be `kept` from a checkpoint."""
     columns = load_dataset(path, env)
     data = {key: torch.from_numpy(column).float() for key, column in columns.items()}
-    std, mean = torch.std_mean(data["observations"], 0, correction=0)
-    low = torch.tensor(env.action_space.low).float()
-    high = torch.tensor(env.action_space.high).float()
-    scaling = {
-        "obs_mean": mean if args.normalize else torch.zeros_like(mean),
-        "obs_std": std + 1e-3 if args.normalize else torch.ones_like(std),
-        "action_center": (high + low) / 2,
-        "action_radius": (high - low) / 2,
-    }
+    scaling = find_scaling(env)
+    if args.normalize:
+        std, mean = torch.std_mean(data["observations"], 0, correction=0)
+        scaling |= {"obs_mean": mean, "obs_std": std + 1e-3}
     if kept:
         if not kept["action_radius"].cpu().equal(scaling["action_radius"]):
             warnings.warn("the task's range of actions is not the checkpoint's, which this run keeps")
@@ -675,10 +654,22 @@ def load_tensors(path: Path, env: Env, args: Args, kept: Tensors | None = None) 
     return {key: column.to(args.device) for key, column in data.items()}, scaling
 
 
-# ---- Evaluation
+# ---- Policy
+def find_scaling(env: Env) -> Tensors:
+    """From the task's units to the agent's, in which actions lie in [-1, 1]. It leaves observations as they are."""
+    low = torch.tensor(env.action_space.low).float()
+    high = torch.tensor(env.action_space.high).float()
+    return {
+        "obs_mean": torch.zeros(env.observation_space.shape),
+        "obs_std": torch.ones(env.observation_space.shape),
+        "action_center": (high + low) / 2,
+        "action_radius": (high - low) / 2,
+    }
+
+
 @torch.random.fork_rng(devices=[])  # making the copy must not move the run's random state
 def make_policy(checkpoint: Checkpoint) -> Policy:
-    """A copy of the checkpoint's actor on the CPU, from raw observations to actions in the environment's range."""
+    """A copy of the actor on the CPU, from a raw observation and any goal, or batches of them, to the task's action."""
     agent = Agent(checkpoint["shapes"], Args(**checkpoint["args"])).cpu().eval()
     restore(agent, "cpu", checkpoint)
     scaling = checkpoint["scaling"]
@@ -694,9 +685,16 @@ def make_policy(checkpoint: Checkpoint) -> Policy:
     return policy
 
 
-def load_policy(path: str | Path) -> Policy:
-    """A function from a raw observation and any goal, or from batches of them, to the action for `env.step`."""
-    return make_policy(load_checkpoint(path))
+def check_sizes(checkpoint: Checkpoint, env: Env) -> None:
+    sizes = env.observation_space.shape + env.action_space.shape
+    trained = len(checkpoint["scaling"]["obs_mean"]), len(checkpoint["scaling"]["action_center"])
+    require(sizes == trained, f"the task has observations and actions of sizes {sizes}, but the checkpoint {trained}")
+
+
+# ---- Evaluation
+def time_limit(env: Env) -> int:
+    """In steps, or 0 if there is none."""
+    return getattr(env.spec, "max_episode_steps", None) or 0
 
 
 def reset(env: Env, seed: int, episode: int) -> list[np.ndarray]:
@@ -760,6 +758,22 @@ def evaluate(policy: Policy, envs: list[Env], seed: int) -> Row:
     }
 
 
+# ---- Scoring a checkpoint
+def load_policy(path: str | Path) -> Policy:
+    """A function from what the environment gives to the action for `env.step`. See `make_policy`."""
+    return make_policy(load_checkpoint(path))
+
+
+def make_envs(args: Args) -> list[Env]:
+    """One for each episode of an evaluation. If the task limits how many exist `at_once`, the episodes take turns."""
+    with blame(f"--env {args.env}", (InputError, OSError, ModuleNotFoundError, gym.error.Error)):
+        env = make_task(args)
+        episodes = args.eval_episodes
+        at_once = min(episodes, env.metadata.get("at_once", episodes))
+        envs = [env] + [make_task(args) for _ in range(at_once - 1)]
+        return [envs[episode % at_once] for episode in range(episodes)]
+
+
 def describe(result: Row) -> str:
     if result["return_mean"] is None:
         return "no simulator, so no score"
@@ -771,19 +785,14 @@ def record_video(policy: Policy, args: Args, path: Path) -> None:
     headless = sys.platform == "linux" and not os.getenv("DISPLAY")
     backend = os.environ.setdefault("MUJOCO_GL", "osmesa" if headless else "glfw")
     advice = "Without a screen, install OSMesa (apt install libosmesa6) or set MUJOCO_GL=egl"
-    with blame(f"cannot render. {advice}", Exception):
-        importlib.import_module(f"mujoco.{backend}")
-    with blame(path), make_env(args.env, "rgb_array") as env:
+    with blame(path, (OSError, ValueError, RuntimeError, gym.error.Error)), make_task(args, "rgb_array") as env:
+        if hasattr(env.unwrapped, "model"):  # of MuJoCo
+            with blame(f"cannot render. {advice}", Exception):
+                importlib.import_module(f"mujoco.{backend}")
         camera = gym.wrappers.RenderCollection(env)
         evaluate(policy, [camera], args.seed)
         imageio.mimwrite(path.resolve(), camera.render(), fps=env.metadata["render_fps"], macro_block_size=2)
     print(f"Video    {path}")
-
-
-def check_sizes(checkpoint: Checkpoint, env: Env) -> None:
-    sizes = env.observation_space.shape + env.action_space.shape
-    trained = len(checkpoint["scaling"]["obs_mean"]), len(checkpoint["scaling"]["action_center"])
-    require(sizes == trained, f"the task has observations and actions of sizes {sizes}, but the checkpoint {trained}")
 
 
 def evaluate_checkpoint(args: Args) -> None:
@@ -1014,7 +1023,7 @@ def find_folder(args: Args) -> Path:
 
 
 def new_part(step: int, args: Row, **facts: Any) -> Row:
-    return {"step": step, "precision": args["precision"], "max_timesteps": args["max_timesteps"], **facts}
+    return {"step": step, "precision": args.get("precision", "fp32"), "max_timesteps": args["max_timesteps"], **facts}
 
 
 def open_checkpoint(folder: Path, args: Args) -> Checkpoint:
@@ -1071,7 +1080,8 @@ def write_config(folder: Path, checkpoint: Checkpoint, **facts: Any) -> Row:
     paper = asdict(task_settings(task_name(args["env"])))
     changes = {key: args[key] for key in args if args[key] != paper[key]}
     provenance = {"paper": PAPER, "changes": changes, "parts": checkpoint["parts"]}
-    versions = {library.__name__: str(library.__version__) for library in (torch, gym, mujoco, np)}
+    libraries = [name for name in ("torch", "gymnasium", "mujoco", "numpy") if name in sys.modules]
+    versions = {name: str(sys.modules[name].__version__) for name in libraries}
     config = dict(args, script=SCRIPT, **facts, versions=versions, provenance=provenance)
     write_if_changed(folder / "config.json", json.dumps(config, indent=2).encode())
     return config
@@ -1096,7 +1106,15 @@ def summarise(evals: list[Row]) -> None:
             print(f"{name}     {describe(row)}, at step {row['step']:,}")
 
 
-# ---- Run
+# ---- Starting point
+def pin_dataset(path: Path, checkpoint: Checkpoint) -> None:
+    """Record the hash of the dataset's contents, which a resumed run must find again."""
+    with blame(path), path.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    same_data = checkpoint.setdefault("dataset_sha256", sha256) == sha256
+    require(same_data, f"cannot resume {checkpoint['args']['run_dir']}: the dataset's contents differ")
+
+
 def load_start(args: Args, env: Env) -> Checkpoint:
     start = load_checkpoint(str(args.init_from))
     check_sizes(start, env)
@@ -1104,6 +1122,16 @@ def load_start(args: Args, env: Env) -> Checkpoint:
         theirs = start["args"].get(key)
         require(vars(args).get(key) == theirs, f"--init-from {args.init_from} needs --{key} {theirs}")
     return start
+
+
+# ---- Run
+def make_task(args: Args, render_mode: str | None = None) -> Env:
+    if args.env == "none":
+        return more_tasks().without_simulator(args.dataset)
+    env = make_env(args.env, render_mode)
+    fits = env.metadata.get("goals", False) == getattr(Agent, "takes_goals", False)
+    require(fits, "gciql.py needs a task that sets goals, such as OGBench's, and such a task needs gciql.py")
+    return env
 
 
 def warn_of_older_reading(path: Path, shapes: Row, checkpoint: Checkpoint) -> None:
@@ -1123,10 +1151,7 @@ def train(args: Args) -> None:
 
     envs = make_envs(args)
     path = find_dataset(args, envs[0])
-    with blame(path), path.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    same_data = checkpoint.setdefault("dataset_sha256", sha256) == sha256
-    require(same_data, f"cannot resume {folder}: the dataset's contents differ")
+    pin_dataset(path, checkpoint)
     if evals and evals[-1]["step"] == args.max_timesteps:
         mend(folder, evals)
         print(f"{folder} is finished: {describe(evals[-1])}")
@@ -1151,7 +1176,8 @@ def train(args: Args) -> None:
         if evals:
             mend(folder, evals)
         print(f"Dataset  {path}, {len(data['actions']):,} rows, for --env {args.env}")
-        run = begin(agent, folder, checkpoint, dataset_path=str(path.resolve()), dataset_sha256=sha256)
+        facts = {"dataset_path": str(path.resolve()), "dataset_sha256": checkpoint["dataset_sha256"]}
+        run = begin(agent, folder, checkpoint, **facts)
         fit(agent, data, envs, run, folder, checkpoint)
     summarise(evals)
 
@@ -1181,9 +1207,9 @@ def parse_args(argv: list[str] | None = None) -> Args:
     args = parse(default=defaults)
 
     for field in fields(args):
+        value = getattr(args, field.name)
         match getattr(field.type, "__metadata__", None):
-            case low, high:
-                value = getattr(args, field.name)
+            case low, high if value is not None:
                 valid = all(low <= number <= high and abs(number) < math.inf for number in np.ravel(value))
                 require(valid, f"--{field.name} must be a finite number in [{low}, {high}], not {value}")
     with blame("--wandb-project", wandb.Error):

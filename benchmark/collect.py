@@ -79,6 +79,7 @@ def load_actor(script: ModuleType, args: Args) -> tuple[Policy | None, str | Non
         script.require(
             not getattr(script.Agent, "takes_goals", False), "a policy that needs goals cannot be rolled out"
         )
+        script.require("scaling" in checkpoint, "only a single actor with continuous actions can be rolled out")
         torch.manual_seed(args.seed)  # for an actor that samples
         return script.make_policy(checkpoint), args.env or checkpoint["args"]["env"]
     script.require(args.env, f"a policy in an {suffix} file needs --env")

@@ -21,7 +21,7 @@ def learning_curves(cells: Cells, units: dict[str, str]) -> Figure:
     for method, column in cells.items():
         for dataset, cell in column.items():
             panels[dataset][method] = [run.curve for run in cell.finished or cell.runs]
-    return curves(panels, units)
+    return curves(panels, units, steps_are="Steps" if any(cell.first.acts for cell in every(cells)) else "Updates")
 
 
 def grid_figure(cells: Cells, units: dict[str, str], name: str) -> Figure | None:

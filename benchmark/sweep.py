@@ -74,7 +74,8 @@ def finished(run: Run) -> bool:
         checkpoint = run.script.load_checkpoint(run.folder / "last.pt")
     except run.script.InputError:  # none, or a broken one, which the run itself will name
         return False
-    if run.settings.dataset and sha256(run.settings.dataset) != checkpoint["dataset_sha256"]:
+    dataset = getattr(run.settings, "dataset", None)
+    if dataset and sha256(dataset) != checkpoint["dataset_sha256"]:
         return False
     if checkpoint["evals"][-1]["step"] != run.settings.max_timesteps:
         return False
@@ -102,6 +103,8 @@ def obstacle(run: Run) -> str:
     has_results = (run.folder / "evals.csv").exists() or (run.folder / "best.pt").exists()
     if has_results and not (run.folder / "last.pt").exists():
         return "the folder holds results but no last.pt: move it away to run it again"
+    if not hasattr(run.settings, "dataset"):  # it learns by acting alone
+        return ""
     return fetch(run.script, run.settings.env, not run.settings.dataset)
 
 

@@ -16,7 +16,7 @@ class NoSimulator(gym.Env):
     def __init__(self, obs_dim: int, action_space: gym.spaces.Box) -> None:
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (obs_dim,))
         self.action_space = action_space
-        self.metadata = {"blank_result": dict.fromkeys(SCORES)}
+        self.metadata = {"blank_result": dict.fromkeys(SCORES), "at_once": 1}
 
 
 def read(path: Path) -> tuple[tuple[int, ...], np.ndarray]:

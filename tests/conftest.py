@@ -1,4 +1,5 @@
 import ctypes.util
+import functools
 import http.server
 import importlib
 import os
@@ -12,8 +13,7 @@ import torch
 import wandb
 
 from goal_hopper import GoalHopper
-from helpers import ROOT
-from running.scripts import SCRIPTS
+from helpers import OFFLINE, ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +28,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:1")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.setenv("WANDB_MODE", "disabled")  # faster; the tests of tracking remove it
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))  # for goal_hopper
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))  # for goal_hopper and toys
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     torch.set_num_threads(1)
@@ -39,13 +39,13 @@ def isolated(tmp_path, monkeypatch):
 
 
 def pytest_generate_tests(metafunc):
-    """Every script, unless the test's `only` mark or its module's `SCRIPTS` names some.
+    """Every offline script, unless the test's `only` mark or its module's `SCRIPTS` names some.
 
     A section is the same bytes in every script, so the tests of one need only td3_bc.py.
     """
     if "script" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("only")
-        names = mark.args if mark else getattr(metafunc.module, "SCRIPTS", [*SCRIPTS])
+        names = mark.args if mark else getattr(metafunc.module, "SCRIPTS", OFFLINE)
         metafunc.parametrize("script", names, indirect=True)
 
 
@@ -114,6 +114,20 @@ def serve():
     for server in servers:
         server.shutdown()
         server.server_close()
+
+
+@pytest.fixture
+def fresh_compiler():
+    torch.compiler.reset()
+    torch._dynamo.utils.counters.clear()
+    torch._dynamo.config.trace_autograd_ops = False
+
+
+@pytest.fixture
+def trace_only(monkeypatch, fresh_compiler):
+    """The compiler's graphs run as they are traced. That skips the C++, which takes a minute for each."""
+    traced = functools.partial(torch.compile, backend="aot_eager")
+    monkeypatch.setattr(torch, "compile", lambda function, options=None, **rest: traced(function, **rest))
 
 
 @pytest.fixture

@@ -12,9 +12,13 @@ import numpy as np
 import pytest
 import torch
 
+from running.scripts import SCRIPTS
+
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT / "tests/data"
 DEMO = ROOT / "demo/hopper.hdf5"
+ONLINE = ["iql_finetune", "td3", "her", "maddpg", "sarsa"]
+OFFLINE = [name for name in SCRIPTS if name not in ONLINE]
 MARKER = "\n# ======== The algorithm ends here."
 SMALL = ["--hidden-sizes", "16", "16", "--batch-size", "16", "--eval-episodes", "2", "--device", "cpu"]
 TINY = [*SMALL, "--dataset", str(DEMO), "--max-timesteps", "20", "--eval-freq", "10"]

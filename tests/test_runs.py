@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import shutil
+import sys
 import tomllib
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import torch
 
 from helpers import (
     DEMO,
+    OFFLINE,
+    ONLINE,
     ROOT,
     TINY,
     assert_same_run,
@@ -26,15 +29,27 @@ from helpers import (
 )
 
 
+@pytest.mark.only(*OFFLINE, *ONLINE)
 def test_a_script_uses_no_private_name_of_pytorch(script):
     source = Path(script.__file__).read_text(encoding="utf-8")
-    assert re.findall(r"\btorch[\w.]*\._[a-z]\w*", source) == ["torch._dynamo"]
+    assert re.findall(r"\btorch[\w.]*\._[a-z]\w*", source) == ["torch._dynamo"] * ("import mujoco" in source)
 
 
 def test_a_script_declares_the_projects_dependencies(script):
     block = Path(script.__file__).read_text(encoding="utf-8").split("# /// script")[1].split("# ///")[0]
     ours, project = tomllib.loads(block.replace("\n# ", "\n")), tomllib.loads((ROOT / "pyproject.toml").read_text())
     assert ours == {key: project["project"][key] for key in ("requires-python", "dependencies")}
+
+
+@pytest.mark.only(*ONLINE)
+def test_a_script_that_acts_declares_what_it_imports(script):
+    source = Path(script.__file__).read_text(encoding="utf-8")
+    ours = tomllib.loads(source.split("# /// script")[1].split("# ///")[0].replace("\n# ", "\n"))["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    known = sum(project["optional-dependencies"].values(), [*project["dependencies"], "gymnasium>=1.4"])
+    assert {*ours} <= {*known}
+    imported = {*re.findall(r"(?m)^(?:import|from) (\w+)", source)} - sys.stdlib_module_names
+    assert imported <= {re.match(r"\w+", requirement)[0] for requirement in ours}
 
 
 def test_a_lone_copy_trains_in_an_empty_folder_without_the_old_stack(script):

@@ -1,6 +1,5 @@
 """--compile and --precision compute the same thing as the default mode."""
 
-import functools
 import os
 import subprocess
 import sys
@@ -19,21 +18,8 @@ from recipes import RECIPES, fork
 from traces import replay
 
 SCRIPTS = ["td3_bc", "iql"]
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-    counters.clear()
-    torch._dynamo.config.trace_autograd_ops = False
-
-
-@pytest.fixture
-def trace_only(monkeypatch):
-    """The compiler's graphs run as they are traced. That skips the C++, which takes a minute for each."""
-    traced = functools.partial(torch.compile, backend="aot_eager")
-    monkeypatch.setattr(torch, "compile", lambda function, options=None, **rest: traced(function, **rest))
 
 
 def assert_close_weights(a, b):

@@ -9,6 +9,7 @@ from helpers import DATA, make_agent
 SETTINGS = {  # those of each trace that differ from the script's defaults
     "td3_bc": {},
     "iql": {},
+    "td3": {"warmup_steps": 0},
     "rebrac": {
         "hidden_sizes": 3 * (32,),
         "actor_lr": 1e-3,

@@ -91,6 +91,9 @@ def largest_error(model: bytes, policy: Policy, reference: Callable[..., np.ndar
 def export(script: ModuleType, args: Args) -> None:
     script.require(args.out.suffix.lower() == ".onnx", "--out must end in .onnx")
     checkpoint = script.load_checkpoint(args.checkpoint)
+    script.require(
+        "scaling" in checkpoint, "only a single actor with continuous actions can be exported: use load_policy"
+    )
     source = checkpoint.get("parts", [{}])[-1].get("source")
     digest = hashlib.sha256(Path(str(script.__file__)).read_bytes()).hexdigest()
     if source and digest[:8] not in source:

@@ -57,8 +57,8 @@ class Cell:
             "repeated seed": len({run.config["seed"] for run in self.runs}) < len(self.runs),
             "changed settings": self.first.changes.keys() - {"max_timesteps"} or updates > paper_updates,
             "fewer updates": updates < paper_updates,
-            "not official": self.first.official is False,
-            "unverified": self.first.official is None,
+            "not official": self.first.has_dataset and self.first.official is False,
+            "unverified": self.first.has_dataset and self.first.official is None,
             "raw return": not self.first.normalized,
             "mixed versions": len({version for run in self.runs for version in run.versions}) > 1,
         }

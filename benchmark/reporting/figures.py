@@ -53,7 +53,7 @@ def draw(panels: Panels, units: dict[str, str], across: str, plot: Callable[...,
     return figure
 
 
-def curves(panels: Panels, units: dict[str, str], columns: int = 0) -> Figure:
+def curves(panels: Panels, units: dict[str, str], columns: int = 0, steps_are: str = "Updates") -> Figure:
     """The mean over seeds, and a band of one standard deviation, at the steps that all seeds have."""
 
     def plot(axes: Axes, seeds: list[Curve], look: dict[str, Any]) -> Any:
@@ -66,7 +66,7 @@ def curves(panels: Panels, units: dict[str, str], columns: int = 0) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
         return axes.plot(steps, mean, markevery=max(1, len(steps) // 5), **look)[0]
 
-    return draw(panels, units, "Updates", plot, columns)
+    return draw(panels, units, steps_are, plot, columns)
 
 
 def against_setting(panels: Panels, units: dict[str, str], name: str, values: list[str]) -> Figure:

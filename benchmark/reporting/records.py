@@ -54,7 +54,16 @@ class Run:
     @property
     def data(self) -> tuple[str, str]:
         """Where it was scored and what it trained on, whatever the file was called."""
-        return self.config["env"].removeprefix("d4rl/"), self.config["dataset_sha256"]
+        return self.config["env"].removeprefix("d4rl/"), self.config["dataset_sha256"] or "online"
+
+    @property
+    def has_dataset(self) -> bool:
+        return self.config["dataset_sha256"] is not None
+
+    @property
+    def acts(self) -> bool:
+        """Whether its steps are, or include, steps in the environment."""
+        return not self.has_dataset or self.paper == "iql_finetune"
 
     @cached_property
     def paper(self) -> str | None:

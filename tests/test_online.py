@@ -1,0 +1,164 @@
+"""What all scripts that learn by acting share."""
+
+import shutil
+from pathlib import Path
+
+import imageio
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import learning
+import report
+import sweep
+import td3
+from acting import run, run_tiny, stopping_before_saving, tiny
+from helpers import ONLINE, assert_same_run, python, read_checkpoint, read_evals, refusal, same_weights
+from running.checks import CHECKS, Check
+from running.scripts import our_script
+
+SCRIPTS = ONLINE
+
+
+def test_a_resumed_run_ends_bit_for_bit_as_a_whole_one(script, recwarn):
+    whole = run_tiny(script, folder="whole")
+    for step in (37, 74, 120):
+        with stopping_before_saving(script, step):
+            run_tiny(script, "--resume")
+    assert_same_run(run_tiny(script, "--resume"), whole)
+    assert_same_run(read_checkpoint("run/best.pt"), read_checkpoint("whole/best.pt"))
+    assert not [warning for warning in recwarn if "does not repeat" in str(warning.message)]
+    assert not same_weights(whole, run_tiny(script, "--seed 1", "other"))
+
+
+def test_neither_evaluating_nor_extending_changes_training(script):
+    run_tiny(script, "--eval-freq 50 --max-timesteps 63")
+    assert same_weights(run_tiny(script, "--eval-freq 50 --resume"), run_tiny(script, folder="whole"))
+
+
+def test_a_lone_copy_trains_is_tracked_repeats_its_score_and_films_it(script, monkeypatch, osmesa):
+    monkeypatch.delenv("WANDB_MODE")
+    shutil.copy(script.__file__, "mine.py")
+    program = f"""
+import sys, mine
+mine.main({tiny(script)} + ["--run-dir=run", "--max-timesteps=40"])
+print("Evaluating")
+mine.main(["--evaluate", "run/last.pt", "--capture-video"])
+assert not sys.modules.keys() & {{"offline_tasks", "td3", "td3_bc", "iql"}}
+"""
+    output = python("-c", program).split("Evaluating")[1]
+    assert script.describe(read_checkpoint("run/last.pt")["evals"][-1]) in output
+    assert any(b"eval/training_episodes" in path.read_bytes() for path in Path("run/wandb").glob("offline-*/*.wandb"))
+    frames = imageio.mimread("run/last.mp4", memtest=False)
+    assert (frames[0] != frames[-1]).any()
+
+
+KINDS = {
+    "td3.py": ["Pendulum-v1", "hopper-medium-v2", "antmaze-medium-play-v0"],
+    "sarsa.py": ["CartPole-v1", "FrozenLake-v1"],
+    "her.py": ["FetchReach-v4", "toys:Reach-v0"],
+    "maddpg.py": ["simple_spread_v4", "toys:parallel_env"],
+    "gciql.py": ["cube-single-play-v0"],
+}
+
+
+def test_a_task_of_the_wrong_kind_gets_the_right_scripts_name(script):
+    own = "td3.py" if script.PAPER == "iql_finetune" else f"{script.PAPER}.py"
+    for name in KINDS.keys() - {own}:
+        for env in KINDS[name]:
+            assert f"for {name}" in refusal(script, "--env", env)
+    for unknown in ("Pendulun-v1", "nowhere:Task-v0", "nowhere:parallel_env", "none"):
+        assert unknown in refusal(script, "--env", unknown)
+
+
+@pytest.mark.only("td3", "sarsa")
+def test_a_checkpoint_is_refused_on_a_task_of_other_sizes(script):
+    run_tiny(script, "--max-timesteps 21")
+    other = "Pendulum-v1" if script is td3 else "FrozenLake-v1"
+    assert "but the checkpoint" in refusal(script, "--evaluate", "run/last.pt", "--env", other)
+
+
+def test_the_sweep_and_the_report_take_scripts_without_a_dataset(monkeypatch, capsys):
+    flags = "--max-timesteps 30 --warmup-steps 10 --eval-episodes 1"
+    monkeypatch.setitem(CHECKS, "td3", [Check("Tiny", "hopper-medium-v2", flags, "0")])
+    for finished in (0, 1):
+        learning.main(["td3", "--out", "runs"])
+        output = capsys.readouterr().out
+        assert f"of which {finished} are finished" in output
+    (folder,) = Path("runs").glob("*/*/seed-0")
+    assert f"| Tiny | {float(read_evals(folder)[-1]['return_mean']):.1f} |" in output
+    for name in ("iql_finetune", "her", "maddpg", "sarsa"):
+        run_tiny(our_script(name), "--max-timesteps 21", f"runs/{name}")
+    report.report(Path("runs"))
+    rows = Path("runs/table.csv").read_text().splitlines()[1:]
+    assert len(rows) == 5
+    assert [row.split(",")[1] for row in rows if "official" in row or "unverified" in row] == ["iql_finetune"]
+
+
+def test_every_check_of_the_benchmark_has_valid_flags(script):
+    for check in CHECKS[script.PAPER]:
+        assert sweep.plan(sweep.Args(Path("out"), None, [Path(script.__file__)], [check.env]), check.flags.split())
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@given(st.integers(1, 9), st.integers(0, 9), st.lists(st.tuples(st.integers(0, 12), st.booleans()), max_size=6))
+def test_the_buffer_holds_the_latest_rows_through_any_saves_and_kills(capacity, start, stretches):
+    shutil.rmtree("buffer", ignore_errors=True)
+    start = min(start, capacity)
+    checkpoint, count = {"args": {"buffer_size": capacity, "device": "cpu"}}, start
+    buffer = td3.Buffer({"actions": torch.arange(start)}, Path(), checkpoint)
+    for rows, killed in stretches:
+        for row in range(count, count + rows):
+            buffer.add({"actions": row})
+        saved = buffer.save()
+        if not killed:
+            checkpoint |= saved
+            count += rows
+        resumed = td3.Buffer({"actions": torch.arange(start)}, Path(), checkpoint)
+        buffer = resumed if killed else buffer
+        for each in (buffer, resumed):
+            assert sorted(each.data["actions"][: each.data["size"]].tolist()) == [*range(count)][-capacity:]
+    if count:
+        assert {*td3.sample(buffer.data, 500)["actions"].tolist()} == {*range(count)[-capacity:]}
+
+
+def test_a_checkpoint_writes_only_new_rows_and_old_files_go():
+    flags = "--env toys:Aim-v0 --hidden-sizes 4 --warmup-steps 2999 --max-timesteps 3000 --eval-episodes 1"
+    run(td3, f"{flags} --eval-freq 500 --buffer-size 1000")
+    assert {path.name for path in Path("run/buffer").iterdir()} == {
+        f"rows-{n}-{n + 500}.npz" for n in (1500, 2000, 2500)
+    }
+    assert Path("run/last.pt").stat().st_size < 40_000
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-200])])
+def test_a_damaged_buffer_gets_one_line(damage):
+    run_tiny(td3)
+    damage(Path("run/buffer/rows-111-120.npz"))
+    with pytest.raises(SystemExit, match="error: cannot read the buffer's run/buffer/rows-111-120.npz"):
+        run_tiny(td3, "--resume --max-timesteps 130")
+
+
+def test_a_task_that_ignores_its_seed_resumes_with_a_warning():
+    run_tiny(td3, "--env toys:AimUnseeded-v0")
+    with pytest.warns(UserWarning, match="does not repeat for a seed"):
+        assert run_tiny(td3, "--env toys:AimUnseeded-v0 --resume --max-timesteps 130")["evals"][-1]["step"] == 130
+
+
+def test_training_and_evaluation_start_from_different_states():
+    player = td3.Player(td3.make_env("Pendulum-v1"), {"args": {"seed": 0}})
+    starts = {player.step([0])["observations"].tobytes() for _ in range(1000)}
+    assert len(starts) == 1000
+    assert not starts & {td3.reset(player.env, 0, episode)[0].tobytes() for episode in range(5)}
+    assert player.result() == {"training_episodes": 5, "training_return": pytest.approx(sum(player.returns) / 5)}
+
+
+@pytest.mark.only("iql_finetune", "td3", "her")
+def test_a_compiled_run_is_the_eager_run(script, trace_only):
+    """The buffer grows under the compiled update."""
+    flags = "--max-timesteps 45 --dropout 0" if script.PAPER == "iql_finetune" else "--max-timesteps 45"
+    compiled, eager = run_tiny(script, f"{flags} --compile"), run_tiny(script, flags, "eager")
+    torch.testing.assert_close(compiled["agent"], eager["agent"], rtol=0, atol=1e-5)
+    assert not torch._dynamo.utils.counters["graph_break"]
+    assert 1 < torch._dynamo.utils.counters["stats"]["unique_graphs"] <= 3
