@@ -1102,7 +1102,7 @@ SCRIPT_FOR = {
     "several agents": "maddpg.py",
 }
 KINDS = {  # of the ids that Gymnasium does not know by itself
-    r"simple\w*_v\d+|.+:parallel_env": "several agents",
+    r"[a-z_]+_v\d+|.+:parallel_env": "several agents",
     r"(gymnasium_robotics:)?(Fetch|HandReach|HandManipulate|PointMaze_|AntMaze_)[\w-]*": "goals",
     r"(?!antmaze-\w+-play)[a-z0-9-]+-(navigate|stitch|explore|play|noisy)-v0": "goals but no rewards",
 }

@@ -1,34 +1,34 @@
-"""Measure both scripts on one core of this machine, which should be idle, and print the tables of docs/speed.md.
+"""Measure the scripts on one core of this machine, which should be idle, and print the tables of docs/speed.md.
 
 python benchmark/speed.py --peers td3_bc:authors "python my_timing_of_their_code.py"
 """
 
 import os
-import shlex
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
 from pathlib import Path
 from statistics import median
-from types import ModuleType
-from typing import Any
 
 import torch
 import tyro
 from tqdm import trange
 
 from reporting.tables import markdown
-from running.scripts import DEMO, ROOT, import_script
+from running.launch import CORES
+from running.scripts import SCRIPTS, our_script, require
+from timing.updates import peer_rate, products, rate, updater
+from timing.whole_runs import short_run, sweep_rate, time_evaluation, time_saving, write_million_rows
 
-MODES = ["", "--compile", "--compile --precision bf16"]
+MODES = {"default": "", "--compile": "--compile", "--compile --precision bf16": "--compile --precision bf16"}
 LIMIT = "the 256 x 256 products alone"
 PRODUCTS = {"td3_bc": 11.5, "iql": 16}  # per update: 1 for a forward pass, and 1 for each gradient that is needed
-SCRIPTS = {name: ROOT / f"{name}.py" for name in PRODUCTS}
+OTHERS = ["rebrac", "fql", "gciql", "iql_finetune", "td3", "her"]
+
+Contender = tuple[str, str]  # a script, and one of its modes or peers
+Rounds = list[dict[Contender, float]]
 
 
 @dataclass
@@ -37,119 +37,99 @@ class Args:
     rounds: int = 9  # timings of each contender, taken by turns
     seconds: float = 2.0  # length of one timing
     device: str = "cpu"  # of our scripts
+    others: list[str] = field(default_factory=OTHERS.copy)  # the scripts in algorithms/ whose updates are timed too
 
 
-def rate(work: Callable[[], object], args: Args) -> float:
-    """Calls per second."""
-    start, calls = time.perf_counter(), 0
-    while time.perf_counter() - start < args.seconds:
-        work()
-        calls += 1
-    torch.get_device_module(args.device).synchronize()
-    return calls / (time.perf_counter() - start)
+def usable_modes(args: Args) -> dict[str, str]:
+    """Without instructions for it, bf16 is far too slow to time."""
+    has_bf16 = args.device != "cpu" or our_script("td3_bc").HAS_BF16
+    return {name: flags for name, flags in MODES.items() if has_bf16 or "bf16" not in name}
 
 
-def peer_rate(command: str) -> float:
-    return float(subprocess.check_output(shlex.split(command), text=True).split()[-1])
+def time_updates(args: Args) -> Rounds:
+    timers: dict[Contender, Callable[[], float]] = {}
+    for name in [*PRODUCTS, *args.others]:
+        for mode, flags in usable_modes(args).items():
+            timers[name, mode] = partial(rate, updater(our_script(name), flags, args.device), args)
+        if name in PRODUCTS:
+            timers[name, LIMIT] = partial(products, PRODUCTS[name], args)
+        for key, command in args.peers.items():
+            if key.startswith(f"{name}:"):
+                timers[name, key.removeprefix(f"{name}:")] = partial(peer_rate, command)
+    return [{key: timer() for key, timer in timers.items()} for _ in trange(args.rounds, disable=None)]
 
 
-def short_run(script: Path, mode: str, folder: Path, args: Args) -> tuple[float, float]:
-    """Seconds and peak megabytes of a whole run of twenty updates."""
-    flags = [f"--dataset={DEMO}", "--max-timesteps=20", f"--device={args.device}", f"--run-dir={folder}", *mode.split()]
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, script, *flags], stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"error: {script.name} {mode} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+def update_table(rounds: Rounds) -> str:
+    """A ratio is the median of the rounds' ratios."""
+    rows = []
+    for key in rounds[0]:
+        rates = [timing[key] for timing in rounds]
+        ratios = [
+            [timing[key[0], mode] / timing[key] for timing in rounds if (key[0], mode) in timing] for mode in MODES
+        ]
+        row = [*key, f"{median(rates):.0f} ({min(rates):.0f} to {max(rates):.0f})"]
+        row += [f"{median(each):.2f}" if each else "" for each in ratios]
+        rows.append([*row, ", ".join(f"{min(each):.2f} to {max(each):.2f}" for each in ratios if each)])
+    header = ["Script", "Contender", "Updates per second: median (range)", *(f"{mode} / this" for mode in MODES)]
+    return markdown([*header, "Ranges of those ratios"], rows)
 
 
-def updater(script: ModuleType, mode: str, device: str) -> Callable[[], object]:
-    """A function that makes the next update, as the training loop does, on a million rows."""
-    args = script.parse_args(["--device", device, *mode.split()])
-    data, _ = script.load_tensors(DEMO, script.make_env(args.env), args)
-    data = {key: torch.cat(100 * [column]) for key, column in script.prepare(data, args).items()}
-    with torch.device(device):
-        agent = script.Agent({key: column.shape for key, column in data.items()}, args)
-    update = script.compile_update(agent, data, device) if args.compile else agent.update
-    steps = count(1)
-    for _ in range(20):
-        update(data, *agent.schedule(next(steps)))
-    return lambda: update(data, *agent.schedule(next(steps)))
+def start_table(starts: dict[Contender, list[float]]) -> str:
+    rows = [[*key, *(f"{number:.0f}" for number in numbers)] for key, numbers in starts.items()]
+    return markdown(["Script", "Mode", "Seconds, first time", "Seconds, cached", "Peak MB, cached"], rows)
 
 
-def products(number: float, args: Args) -> float:
-    x, y = torch.randn(2, 256, 256, device=args.device)
-    return rate(partial(torch.mm, x, y), args) / number
+def protocol_table(rounds: Rounds, starts: dict[Contender, list[float]], per_step: float, saving: float) -> str:
+    """A million updates from a cold cache, with 200 evaluations in which all ten episodes last their 1,000 steps."""
+    rows = []
+    for key, (first_time, *_) in starts.items():
+        parts = [1e6 / median(timing[key] for timing in rounds), first_time, 200 * 10_000 * per_step, 200 * saving]
+        rows.append([*key, f"{sum(parts) / 60:.0f}", *(f"{part / sum(parts):.1%}" for part in parts)])
+    return markdown(["Script", "Mode", "Minutes", "Updates", "Start-up", "Evaluation", "Checkpoints"], rows)
 
 
-def time_evaluation(script: ModuleType, checkpoint: Path, rounds: int) -> tuple[float, float]:
-    """How much faster ten episodes are side by side than one at a time, and the share of `env.step` in that time."""
-    policy, envs = script.load_policy(checkpoint), [script.make_env("hopper-medium-v2") for _ in range(10)]
-    inside: list[float] = []
-
-    def timed(work: Callable[..., Any], record: list[float], *inputs: object) -> Any:
-        start, result = time.perf_counter(), work(*inputs)
-        record.append(time.perf_counter() - start)
-        return result
-
-    def seconds(groups: Iterable[list[Any]]) -> tuple[float, float]:
-        """Per step of one environment: in all, and inside it."""
-        inside.clear()
-        total: list[float] = []
-        for seed, group in enumerate(groups):
-            timed(script.evaluate, total, policy, group, seed)
-        return sum(total) / len(inside), sum(inside) / len(inside)
-
-    for env in envs:
-        env.step = partial(timed, env.step, inside)
-    pairs = [(seconds([envs]), seconds([env] for env in envs)) for _ in range(rounds)]
-    return median(alone / total for (total, _), (alone, _) in pairs), median(step / total for (total, step), _ in pairs)
+def pin(cores: set[int]) -> None:
+    """Peers and runs inherit it."""
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, cores)
 
 
 def measure(args: Args, scratch: Path) -> None:
-    scripts = {name: import_script(path) for name, path in SCRIPTS.items()}
-    starts, timers = [], dict[tuple[str, str], Callable[[], float]]()
-    for name, path in SCRIPTS.items():
-        for mode in MODES:
-            os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(dir=scratch)  # an empty one, which the run fills
-            runs = [short_run(path, mode, Path(tempfile.mkdtemp(dir=scratch)), args) for _ in range(2)]
-            starts.append([name, mode or "default", *(f"{number:.0f}" for number in (runs[0][0], *runs[1]))])
-    scripts["td3_bc"].main(
-        [f"--dataset={DEMO}", "--max-timesteps=3000", f"--run-dir={scratch}/policy"]
-    )  # sets torch up
-    for name, script in scripts.items():
-        timers |= {(name, mode or "default"): partial(rate, updater(script, mode, args.device), args) for mode in MODES}
-        timers[name, LIMIT] = partial(products, PRODUCTS[name], args)
-        peers = {key.split(":", 1)[1]: command for key, command in args.peers.items() if key.startswith(f"{name}:")}
-        timers |= {(name, peer): partial(peer_rate, command) for peer, command in peers.items()}
-    rounds = [{key: timer() for key, timer in timers.items()} for _ in trange(args.rounds, disable=None)]
+    cores = os.sched_getaffinity(0) if sys.platform == "linux" else {0}
+    pin({min(cores)})
+    dataset = write_million_rows(scratch / "hopper.hdf5")
+    device = f"--device={args.device}"
+    caches = {(name, mode): tempfile.mkdtemp(dir=scratch) for name in PRODUCTS for mode in usable_modes(args)}
+    starts = {}
+    for (name, mode), cache in caches.items():
+        flags = [f"--dataset={dataset}", device, *MODES[mode].split()]
+        cold, warm = (short_run(SCRIPTS[name], flags, scratch, cache) for _ in range(2))
+        starts[name, mode] = [cold[0], *warm]
 
+    td3_bc = our_script("td3_bc")
+    policy = scratch / "policy"
+    td3_bc.main([f"--dataset={dataset}", "--max-timesteps=2000", f"--run-dir={policy}"])  # which also sets torch up
+    per_step, gain, share = time_evaluation(td3_bc, policy / "last.pt", args.rounds)
+    saving = time_saving(td3_bc, policy, args.rounds)
+    rounds = time_updates(args)
     print(f"\n{torch.cpu.get_capabilities()['cpu_name']}, --device {args.device}, torch {torch.__version__}\n")
-    rows = []
-    for key in timers:
-        rates = [timing[key] for timing in rounds]
-        ratios = [median(timing[key[0], mode or "default"] / timing[key] for timing in rounds) for mode in MODES]
-        rows.append(
-            [*key, f"{median(rates):.0f} ({min(rates):.0f} to {max(rates):.0f})", *map("{:.2f}".format, ratios)]
-        )
-    ratio_names = [f"{mode or 'default'} / this" for mode in MODES]
-    print(markdown(["Script", "Contender", "Updates per second: median (range)", *ratio_names], rows))
-    print(markdown(["Script", "Mode", "Seconds, first time", "Seconds, cached", "Peak MB, cached"], starts))
-    gain, share = time_evaluation(scripts["td3_bc"], scratch / "policy/last.pt", args.rounds)
+    print(update_table(rounds), start_table(starts), protocol_table(rounds, starts, per_step, saving), sep="\n")
     print(f"Evaluation is {gain:.1f} times as fast as one episode at a time, and {share:.0%} of it is `env.step`.")
+
+    pin(cores)
+    for runs in sorted({1, CORES}):
+        total = sweep_rate(
+            SCRIPTS["td3_bc"], dataset, runs, ["--compile", device], scratch, caches["td3_bc", "--compile"]
+        )
+        print(f"A sweep of td3_bc.py --compile, {runs} at a time, makes {total:.0f} updates per second.")
 
 
 def main(argv: list[str] | None = None) -> None:
     args = tyro.cli(Args, args=argv, description=__doc__)
-    if (
-        args.rounds < 1
-        or args.seconds <= 0
-        or any(key.partition(":")[0] not in SCRIPTS or ":" not in key for key in args.peers)
-    ):
-        sys.exit("error: --rounds and --seconds must be positive, and a peer's name must start with td3_bc: or iql:")
-    if sys.platform == "linux":  # peers inherit the one core
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    require(args.rounds > 0 and args.seconds > 0, "--rounds and --seconds must be positive")
+    require({*args.others} <= {*OTHERS}, f"--others must be among {' '.join(OTHERS)}")
+    prefixes = tuple(f"{name}:" for name in [*PRODUCTS, *args.others])
+    require(all(key.startswith(prefixes) for key in args.peers), "a peer's name must start with a script's, as in iql:")
     os.environ["WANDB_MODE"] = "offline"
     with tempfile.TemporaryDirectory() as scratch:
         measure(args, Path(scratch))

@@ -218,8 +218,23 @@ def test_a_run_takes_one_thread_unless_told_otherwise(script, monkeypatch, varia
     assert torch.get_num_threads() == threads
 
 
-def test_the_benchmark_times_our_updates_and_a_peer(script):
-    update = speed.updater(script, "", "cpu")
+@pytest.mark.only(*speed.PRODUCTS, *speed.OTHERS)
+def test_the_benchmark_times_each_scripts_updates(script):
+    update = speed.updater(script, "--hidden-sizes 8 --batch-size 8", "cpu")
     assert update()["critic_loss"] != update()["critic_loss"]
     assert speed.rate(update, speed.Args(seconds=0.01)) > 0
+
+
+def test_the_benchmark_has_every_script_that_compiles():
+    compiling = {name for name in speed.SCRIPTS if hasattr(speed.our_script(name).Args, "compile")}
+    assert compiling == {*speed.PRODUCTS, *speed.OTHERS}
+
+
+def test_the_benchmarks_tables_follow_from_its_timings():
     assert speed.peer_rate("echo 'updates per second:' 12.5") == 12.5
+    keys = ("iql", "default"), ("iql", "--compile"), ("iql", "peer")
+    rounds = [dict(zip(keys, rates, strict=True)) for rates in [(50, 100, 100), (80, 200, 100), (60, 120, 50)]]
+    row = "| iql | peer | 100 (50 to 100) | 0.80 | 2.00 |  | 0.50 to 1.20, 1.00 to 2.40 |"
+    assert row in speed.update_table(rounds)
+    protocol = speed.protocol_table(rounds, {keys[2]: [500, 0, 0]}, per_step=0.0005, saving=2.5)
+    assert "| iql | peer | 200 | 83.3% | 4.2% | 8.3% | 4.2% |" in protocol
