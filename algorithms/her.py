@@ -266,7 +266,8 @@ class Agent(nn.Module):
 def set_up(env: Env, args: Args, checkpoint: Checkpoint) -> tuple[Agent, Tensors]:
     """A new agent, and the rows that its buffer starts with."""
     check_device(args)
-    require(0 < time_limit(env) <= args.buffer_size, "give --max-episode-steps, within --buffer-size")
+    require(time_limit(env), f"--env {args.env} has no step limit: give --max-episode-steps")
+    require(time_limit(env) <= args.buffer_size, f"--buffer-size must hold an episode of {time_limit(env)} steps")
     require(args.discount != 1 or not args.clip_target, "--discount 1 needs --clip-target False")
     _, info = env.reset(seed=0)
     reached = torch.tensor(np.array([info["reached"], info["goals"]]))  # a miss and a hit, to try the task's rewards
@@ -282,7 +283,8 @@ def set_up(env: Env, args: Args, checkpoint: Checkpoint) -> tuple[Agent, Tensors
 def store(episode: list[Row], buffer: "Buffer", agent: Agent) -> None:
     """Add a whole episode to the buffer, and a relabelled sample of it to the statistics."""
     for i, row in enumerate(episode):
-        buffer.add(row["info"] | row | {"steps_left": len(episode) - 1 - i})
+        about_goals = {key: row["info"][key] for key in ("goals", "reached", "failures")}
+        buffer.add(row | about_goals | {"steps_left": len(episode) - 1 - i})
     places = buffer.places(buffer.count - len(episode), buffer.count)
     rows = places[torch.randint_like(places, len(places))]
     agent.normalizer.feed(relabel(buffer.data, rows, agent.args)["observations"])
@@ -298,14 +300,15 @@ def fit(agent: Agent, data: Tensors, envs: list[Env], run: wandb.Run, folder: Pa
     progress = Progress(run, folder, checkpoint)
     metrics: Tensors = {}
     for step in progress.steps:
-        episode = player.episode
-        if step > 0 and player.step(agent.explore(player.obs).tolist())["episode_ends"]:
-            store(episode, buffer, agent)
-            if player.episodes % args.cycle_episodes == 0:
-                earlier = (player.episodes // args.cycle_episodes - 1) * args.cycle_updates
-                for i in range(args.cycle_updates):
+        if step > 0:
+            row = player.step(agent.explore(player.obs).tolist())
+            if row["episode_ends"]:
+                store(player.finished, buffer, agent)
+            if row["episode_ends"] and player.episodes % args.cycle_episodes == 0:
+                earlier_updates = (player.episodes // args.cycle_episodes - 1) * args.cycle_updates
+                for i in range(1, args.cycle_updates + 1):
                     batch = relabel(buffer.data, sample_rows(buffer.data, args.batch_size), args)
-                    metrics |= update(with_outcomes(batch, env, args), *agent.schedule(earlier + i + 1))
+                    metrics |= update(with_outcomes(batch, env, args), *agent.schedule(earlier_updates + i))
                 agent.move_targets()
 
         evaluating = step % args.eval_freq == 0 or step == args.max_timesteps
@@ -408,8 +411,8 @@ def set_up_torch(device: str) -> None:
 class GoalTask(gym.Wrapper):
     """A goal task whose observation is one vector: the entries `observation` and `desired_goal`, in that order.
 
-    Its `info` has `goals`, the goal that was `reached`, and whether the episode ended in one of the `failures` that no
-    goal explains. On the last step it also has `success`, which is the task's `is_success`.
+    Its `info` has the buffer's columns `goals`, for the goal before the step, `reached`, and `failures`, for a
+    termination that no goal explains. On the last step it also has `success`, which is the task's `is_success`.
     """
 
     def __init__(self, env: Env) -> None:
@@ -426,22 +429,17 @@ class GoalTask(gym.Wrapper):
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,))
         self.metadata = env.metadata | {"scored_by_success": True, "reference_scores": (0, 1)}
 
-    def flatten(self, obs: Arrays) -> tuple[np.ndarray, Row]:
-        goals = {
-            "goals": np.array(obs["desired_goal"], np.float32),
-            "reached": np.array(obs["achieved_goal"], np.float32),
-        }
-        return np.concatenate([obs["observation"], obs["desired_goal"]], dtype=np.float32), goals
+    def observe(self, obs: Arrays) -> np.ndarray:
+        self.goal = np.array(obs["desired_goal"])
+        return np.concatenate([obs["observation"], self.goal], dtype=np.float32)
 
     def reset(self, **options: Any) -> tuple:
         obs, info = self.env.reset(**options)
-        flat, goals = self.flatten(obs)
-        return flat, info | goals
+        return self.observe(obs), info | {"goals": self.goal, "reached": np.array(obs["achieved_goal"])}
 
     def step(self, action: np.ndarray) -> tuple:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        flat, goals = self.flatten(obs)
-        info = info | goals
+        info = info | {"goals": self.goal, "reached": np.array(obs["achieved_goal"])}
         success = info.pop("success", None)  # as some tasks call it
         success = info.get("is_success", success)
         if terminated or truncated:
@@ -451,15 +449,12 @@ class GoalTask(gym.Wrapper):
         require(
             knows_ends or not terminated, "a task that terminates needs compute_terminated, to tell other goals' ends"
         )
-        info["failures"] = bool(terminated) and not self.ends_episode(obs["achieved_goal"], obs["desired_goal"])
-        return flat, reward, terminated, truncated, info
+        info["failures"] = bool(terminated) and not self.ends_episode(obs["achieved_goal"], self.goal)
+        return self.observe(obs), reward, terminated, truncated, info
 
     def rewards(self, reached: np.ndarray, goals: np.ndarray) -> np.ndarray:
-        rewards = np.asarray(self.task.compute_reward(reached, goals, {}), np.float32)
-        require(
-            rewards.size == len(goals), "the task's compute_reward must take batches, and give a reward for each row"
-        )
-        return rewards.ravel()
+        with blame("the task's compute_reward must take batches and an empty info, and give a reward a row", Exception):
+            return np.array(self.task.compute_reward(reached, goals, {}), np.float32).reshape(len(goals))
 
     def ends_episode(self, reached: np.ndarray, goal: np.ndarray) -> bool:
         return hasattr(self.task, "compute_terminated") and bool(self.task.compute_terminated(reached, goal, {}))
@@ -486,6 +481,7 @@ class Player:
 
     def __init__(self, env: Env, checkpoint: Checkpoint) -> None:
         self.env = env
+        self.limit = getattr(env.spec, "max_episode_steps", None) or 100_000
         self.seed = checkpoint["args"]["seed"]
         saved = checkpoint.get("player", {"episodes": 0, "returns": []})
         self.episodes = saved["episodes"]  # that have ended
@@ -499,28 +495,29 @@ class Player:
 
     def begin_episode(self) -> None:
         seed = np.random.SeedSequence([self.seed, self.episodes, 1]).generate_state(1).item()
-        obs, self.info = self.env.reset(seed=seed)
+        obs, _ = self.env.reset(seed=seed)
         self.obs = np.array(obs)  # a copy, as some environments reuse their array
         self.episode: list[Row] = []
 
     def step(self, action: Any) -> Row:
-        """The transition, which is also added to `episode`. After an episode's end, `obs` is the next one's first."""
+        """The transition, which is also added to `episode`. At an end, that becomes `finished` and another begins."""
         action = np.array(action, self.env.action_space.dtype)
-        next_obs, reward, terminated, truncated, self.info = self.env.step(action.copy()[()])
+        next_obs, reward, terminated, truncated, info = self.env.step(action.copy()[()])
         row = {
             "observations": self.obs,
             "actions": action,
-            "rewards": float(reward),
+            "rewards": np.array(reward, float).item(),
             "next_observations": np.array(next_obs),
             "terminals": bool(terminated),
-            "episode_ends": bool(terminated or truncated) or len(self.episode) + 1 == 100_000,  # as in evaluation
-            "info": self.info,
+            "episode_ends": bool(terminated or truncated) or len(self.episode) + 1 == self.limit,
+            "info": info,
         }
         self.obs = row["next_observations"]
         self.episode.append(row)
         if row["episode_ends"]:
             self.episodes += 1
             self.returns.append(sum(row["rewards"] for row in self.episode))
+            self.finished = self.episode
             self.begin_episode()
         return row
 

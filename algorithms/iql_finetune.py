@@ -154,7 +154,8 @@ def prepare(data: Tensors, reward_scale: float, args: Args) -> Tensors:
     actions = data["actions"].clamp(-1 + 1e-5, 1 - 1e-5)  # as in the authors' code
     data = data | {"rewards": rewards, "actions": actions}
     if args.dataset_rows:
-        data = take(data, torch.randperm(len(actions), device=actions.device)[: args.dataset_rows])
+        kept = torch.randperm(len(actions))[: args.dataset_rows]  # on the CPU, so that any device resumes with these
+        data = take(data, kept.to(actions.device))
     rows = len(data["actions"])
     require(rows <= args.buffer_size, f"{rows:,} rows do not fit: raise --buffer-size, or pass --dataset-rows")
     return data
@@ -270,7 +271,7 @@ class Agent(nn.Module):
 
 def carry_over(agent: Agent, start: Checkpoint, checkpoint: Checkpoint) -> None:
     """The weights and Adam's moments. The rates stay this run's, as iql.py leaves the actor's at zero."""
-    for key in ("normalize_reward", "reward_shift"):
+    for key in ("normalize", "normalize_reward", "reward_shift", "dropout"):
         theirs = start["args"].get(key)
         require(checkpoint["args"][key] == theirs, f"--init-from {agent.args.init_from} needs --{key} {theirs}")
     same_scale = start["dataset_sha256"] == checkpoint["dataset_sha256"] or not agent.args.normalize_reward
@@ -669,6 +670,7 @@ class Player:
 
     def __init__(self, env: Env, checkpoint: Checkpoint) -> None:
         self.env = env
+        self.limit = getattr(env.spec, "max_episode_steps", None) or 100_000
         self.seed = checkpoint["args"]["seed"]
         saved = checkpoint.get("player", {"episodes": 0, "returns": []})
         self.episodes = saved["episodes"]  # that have ended
@@ -682,28 +684,29 @@ class Player:
 
     def begin_episode(self) -> None:
         seed = np.random.SeedSequence([self.seed, self.episodes, 1]).generate_state(1).item()
-        obs, self.info = self.env.reset(seed=seed)
+        obs, _ = self.env.reset(seed=seed)
         self.obs = np.array(obs)  # a copy, as some environments reuse their array
         self.episode: list[Row] = []
 
     def step(self, action: Any) -> Row:
-        """The transition, which is also added to `episode`. After an episode's end, `obs` is the next one's first."""
+        """The transition, which is also added to `episode`. At an end, that becomes `finished` and another begins."""
         action = np.array(action, self.env.action_space.dtype)
-        next_obs, reward, terminated, truncated, self.info = self.env.step(action.copy()[()])
+        next_obs, reward, terminated, truncated, info = self.env.step(action.copy()[()])
         row = {
             "observations": self.obs,
             "actions": action,
-            "rewards": float(reward),
+            "rewards": np.array(reward, float).item(),
             "next_observations": np.array(next_obs),
             "terminals": bool(terminated),
-            "episode_ends": bool(terminated or truncated) or len(self.episode) + 1 == 100_000,  # as in evaluation
-            "info": self.info,
+            "episode_ends": bool(terminated or truncated) or len(self.episode) + 1 == self.limit,
+            "info": info,
         }
         self.obs = row["next_observations"]
         self.episode.append(row)
         if row["episode_ends"]:
             self.episodes += 1
             self.returns.append(sum(row["rewards"] for row in self.episode))
+            self.finished = self.episode
             self.begin_episode()
         return row
 

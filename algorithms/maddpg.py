@@ -67,7 +67,7 @@ class Args:
     update_freq: Count = 100  # steps between rounds, in which each learner takes one update
     warmup_steps: Annotated[int, 0, math.inf] = 25_600  # no round comes before this step
     logit_penalty: NonNegative = 1e-3  # weight of the mean squared logit in an actor's loss
-    max_norm: NonNegative = 0.5  # each tensor's gradient is clipped to this norm
+    max_norm: Annotated[float, 1e-6, math.inf] = 0.5  # each tensor's gradient is clipped to this norm
     action_noise: NonNegative = 0.0  # standard deviation of Gaussian noise on the actions, in units of their range
     random_action: Fraction = 0.0  # probability that a learner takes a uniform action
     exploration_fall: NonNegative = 5e-7  # by which each of those two falls on every step
@@ -132,7 +132,7 @@ class Learner(nn.Module):
         self.critic_target = copy.deepcopy(self.critic).requires_grad_(False)
         self.actor_optimizer = torch.optim.Adam(self.actor.parameters(), args.actor_lr, fused=True)
         self.critic_optimizer = torch.optim.Adam(self.critic.parameters(), args.critic_lr, fused=True)
-        for param in [*self.actor.parameters(), *self.critic.parameters()]:
+        for param in [*self.actor.parameters(), *self.critic.parameters()]:  # each gradient is clipped by itself
             param.register_hook(lambda grad: grad * (args.max_norm / (grad.norm() + 1e-12)).clamp(max=1))
 
     def action(self, logits: Tensor) -> Tensor:
@@ -351,7 +351,8 @@ class Team(gym.Env):
     def __init__(self, task: Any, learners: tuple[str, ...], limit: int | None) -> None:
         self.task = task
         self.limit = limit or 100_000
-        self.names = {str(name): name for name in task.possible_agents}
+        self.names = {str(name): without_numpy(name) for name in task.possible_agents}
+        self.action_spaces = {name: task.action_space(name) for name in self.names.values()}
         require({*learners} <= {*self.names}, f"--learners must be among its agents: {' '.join(self.names)}")
         self.learners = [name for text, name in self.names.items() if text in learners or not learners]
         self.shapes = {name: find_shape(task, name) for name in self.learners}
@@ -375,8 +376,8 @@ class Team(gym.Env):
         super().reset(seed=seed)
         self.observations, self.infos = self.task.reset(seed=seed)
         self.steps = 0
-        for name in self.task.possible_agents:
-            self.task.action_space(name).seed(int(self.np_random.integers(2**32)))
+        for space in self.action_spaces.values():
+            space.seed(int(self.np_random.integers(2**32)))
         return np.concatenate([*self.own_observations().values()]), {}
 
     def step(self, action: Any) -> tuple:
@@ -386,11 +387,12 @@ class Team(gym.Env):
             action = {name: task_action(part, shape) for (name, shape), part in parts}
         task = self.task
         self.actions = {
-            name: action[name] if name in action else task.action_space(name).sample() for name in task.agents
+            name: action[name] if name in action else self.action_spaces[name].sample() for name in task.agents
         }
-        self.observations, self.rewards, terminations, truncations, self.infos = task.step(self.actions)
+        self.observations, rewards, terminations, truncations, self.infos = task.step(self.actions)
+        self.rewards = {name: np.array(reward, float).item() for name, reward in rewards.items()}
         self.steps += 1
-        rewards = [float(self.rewards.get(name, 0)) for name in self.learners]
+        rewards = [self.rewards.get(name, 0.0) for name in self.learners]
         terminals = [bool(terminations.get(name, True)) for name in self.learners]
         over = all(terminations.get(name) or truncations.get(name) for name in task.agents) or self.steps == self.limit
         obs = np.concatenate([*self.own_observations().values()])
@@ -429,6 +431,7 @@ class Player:
 
     def __init__(self, env: Env, checkpoint: Checkpoint) -> None:
         self.env = env
+        self.limit = getattr(env.spec, "max_episode_steps", None) or 100_000
         self.seed = checkpoint["args"]["seed"]
         saved = checkpoint.get("player", {"episodes": 0, "returns": []})
         self.episodes = saved["episodes"]  # that have ended
@@ -442,28 +445,29 @@ class Player:
 
     def begin_episode(self) -> None:
         seed = np.random.SeedSequence([self.seed, self.episodes, 1]).generate_state(1).item()
-        obs, self.info = self.env.reset(seed=seed)
+        obs, _ = self.env.reset(seed=seed)
         self.obs = np.array(obs)  # a copy, as some environments reuse their array
         self.episode: list[Row] = []
 
     def step(self, action: Any) -> Row:
-        """The transition, which is also added to `episode`. After an episode's end, `obs` is the next one's first."""
+        """The transition, which is also added to `episode`. At an end, that becomes `finished` and another begins."""
         action = np.array(action, self.env.action_space.dtype)
-        next_obs, reward, terminated, truncated, self.info = self.env.step(action.copy()[()])
+        next_obs, reward, terminated, truncated, info = self.env.step(action.copy()[()])
         row = {
             "observations": self.obs,
             "actions": action,
-            "rewards": float(reward),
+            "rewards": np.array(reward, float).item(),
             "next_observations": np.array(next_obs),
             "terminals": bool(terminated),
-            "episode_ends": bool(terminated or truncated) or len(self.episode) + 1 == 100_000,  # as in evaluation
-            "info": self.info,
+            "episode_ends": bool(terminated or truncated) or len(self.episode) + 1 == self.limit,
+            "info": info,
         }
         self.obs = row["next_observations"]
         self.episode.append(row)
         if row["episode_ends"]:
             self.episodes += 1
             self.returns.append(sum(row["rewards"] for row in self.episode))
+            self.finished = self.episode
             self.begin_episode()
         return row
 
@@ -599,7 +603,7 @@ def play(policy: Policy, env: Env, seed: int, episode: int) -> Row:
         record["return"] += reward
         record["actions"].append(team.actions)
         for name, own in team.rewards.items():
-            returns[name] += float(own)
+            returns[name] += own
     return record | {"last_info": copy.deepcopy(team.infos)}
 
 

@@ -319,9 +319,10 @@ class DiscreteTask(gym.Wrapper):
         space = env.observation_space
         has_parts = isinstance(space, gym.spaces.Tuple | gym.spaces.MultiDiscrete)
         self.parts = list(space) if has_parts else [space]
-        self.is_discrete = all(isinstance(part, gym.spaces.Discrete) for part in self.parts)
+        count = math.prod(int(part.n) if isinstance(part, gym.spaces.Discrete) else math.inf for part in self.parts)
+        self.is_discrete = count <= 10**7  # more would not fit a table
         if self.is_discrete:
-            self.observation_space = gym.spaces.Discrete(math.prod(int(part.n) for part in self.parts))
+            self.observation_space = gym.spaces.Discrete(int(count))
         else:
             self.observation_space = gym.spaces.Box(-np.inf, np.inf, (gym.spaces.flatdim(space),))
 
@@ -378,6 +379,7 @@ class Player:
 
     def __init__(self, env: Env, checkpoint: Checkpoint) -> None:
         self.env = env
+        self.limit = getattr(env.spec, "max_episode_steps", None) or 100_000
         self.seed = checkpoint["args"]["seed"]
         saved = checkpoint.get("player", {"episodes": 0, "returns": []})
         self.episodes = saved["episodes"]  # that have ended
@@ -391,28 +393,29 @@ class Player:
 
     def begin_episode(self) -> None:
         seed = np.random.SeedSequence([self.seed, self.episodes, 1]).generate_state(1).item()
-        obs, self.info = self.env.reset(seed=seed)
+        obs, _ = self.env.reset(seed=seed)
         self.obs = np.array(obs)  # a copy, as some environments reuse their array
         self.episode: list[Row] = []
 
     def step(self, action: Any) -> Row:
-        """The transition, which is also added to `episode`. After an episode's end, `obs` is the next one's first."""
+        """The transition, which is also added to `episode`. At an end, that becomes `finished` and another begins."""
         action = np.array(action, self.env.action_space.dtype)
-        next_obs, reward, terminated, truncated, self.info = self.env.step(action.copy()[()])
+        next_obs, reward, terminated, truncated, info = self.env.step(action.copy()[()])
         row = {
             "observations": self.obs,
             "actions": action,
-            "rewards": float(reward),
+            "rewards": np.array(reward, float).item(),
             "next_observations": np.array(next_obs),
             "terminals": bool(terminated),
-            "episode_ends": bool(terminated or truncated) or len(self.episode) + 1 == 100_000,  # as in evaluation
-            "info": self.info,
+            "episode_ends": bool(terminated or truncated) or len(self.episode) + 1 == self.limit,
+            "info": info,
         }
         self.obs = row["next_observations"]
         self.episode.append(row)
         if row["episode_ends"]:
             self.episodes += 1
             self.returns.append(sum(row["rewards"] for row in self.episode))
+            self.finished = self.episode
             self.begin_episode()
         return row
 

@@ -1,5 +1,6 @@
 """What `--compile` uses when the project is installed: any script's `Agent.update`, as one compiled graph."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -29,10 +30,13 @@ def compile_update(agent: Any, data: dict[str, Tensor], device: str) -> Callable
     tree_map_only(Tensor, torch._dynamo.mark_static_address, [data, [[*adam.state.values()] for adam in adams]])
 
     def update(*inputs: Any) -> dict[str, Tensor]:
+        for adam in adams:
+            adam.use.begin()
         with AllowUnused():
             metrics = agent.update(*inputs)
         for adam in adams:
-            adam.zero_grad()  # or the graph would have to keep every gradient as an output
+            if adam.use.is_spent():
+                adam.drop_gradients()
         return tree_map_only(Tensor, Tensor.detach, metrics)
 
     torch._dynamo.config.trace_autograd_ops = True
@@ -46,6 +50,16 @@ def compile_update(agent: Any, data: dict[str, Tensor], device: str) -> Callable
         products.build()
         options["post_grad_custom_post_pass"] = products.FastProducts()
     graph = torch.compile(update, options=options)
-    if device == "cpu":
-        return graph
-    return lambda *inputs: tree_map_only(Tensor, Tensor.clone, graph(*inputs))  # a replay overwrites its outputs
+
+    def checked(*inputs: Any) -> dict[str, Tensor]:
+        if any(adam.has_hooks() for adam in adams):
+            warnings.warn("an optimiser has step hooks, so --compile runs this update as it is written")
+            return agent.update(*inputs)
+        metrics = graph(*inputs)
+        for adam in adams:
+            adam.use.check()
+        if "cuda" in device:  # a replay overwrites its outputs
+            return tree_map_only(Tensor, Tensor.clone, metrics)
+        return metrics
+
+    return checked

@@ -4,16 +4,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+from fast_update.gradients import GradientUse
 
 
 class TraceableAdam(torch.optim.Adam):
     nothing: None  # Dynamo has one object for every literal None, and corrupts it if it is read back as a gradient
+    use: GradientUse
 
     @classmethod
     def adopt(cls, optimizer: Any) -> None:
         """Make `optimizer` one of this class, with the state that its first step would create."""
         optimizer.__class__ = cls
         optimizer.nothing = None
+        optimizer.use = GradientUse()
         optimizer.zero_grad()
         for group in optimizer.param_groups:
             moments = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"]]
@@ -24,13 +29,23 @@ class TraceableAdam(torch.optim.Adam):
                     state.setdefault(name, torch.zeros_like(param))
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        self.use.note("zero_grad")
         if not set_to_none:
             return super().zero_grad(set_to_none)
+        self.drop_gradients()
+
+    def drop_gradients(self) -> None:
         for group in self.param_groups:
             for param in group["params"]:
                 param.grad = self.nothing
 
+    def has_hooks(self) -> bool:
+        """A traced step would not call them."""
+        own = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks
+        return bool(own or _global_optimizer_pre_hooks or _global_optimizer_post_hooks)
+
     def step(self, closure: Any = None) -> Any:
+        self.use.note("step")
         if closure is not None or not torch.compiler.is_compiling():
             return super().step(closure)
         with torch.no_grad():

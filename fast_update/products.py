@@ -40,8 +40,9 @@ def turn_over(node: fx.Node) -> None:
 
 class FastProducts(CustomGraphPass):
     def __call__(self, graph: fx.Graph) -> None:
-        for node in graph.find_nodes(op="call_function", target=aten.mm.default):
-            left, right = (factor.meta["val"] for factor in node.args)
+        nodes = graph.find_nodes(op="call_function", target=aten.mm.default)
+        factors = {node: [factor.meta["val"] for factor in node.args] for node in nodes}  # a new node has no such value
+        for node, (left, right) in factors.items():
             sizes = [*left.shape, *right.shape]
             if left.dtype != torch.float32 or not left.is_cpu or not all(isinstance(size, int) for size in sizes):
                 continue

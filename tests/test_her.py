@@ -141,3 +141,18 @@ def test_tasks_that_break_its_assumptions_are_refused(monkeypatch):
 @pytest.mark.parametrize("task", ["Reach", "Push", "Slide", "PickAndPlace"])
 def test_fetch_builds_and_has_the_authors_discount(task):
     assert parts(f"Fetch{task}-v4")[2].discount == 0.98
+
+
+def test_a_row_keeps_the_goal_that_it_was_paid_for_when_the_goal_moves(monkeypatch):
+    step = toys.Reach.step
+
+    def moving(env, action):
+        obs, *rest = step(env, action)
+        env.goal = env.point + 0.1
+        return obs | {"desired_goal": env.goal}, *rest
+
+    monkeypatch.setattr(toys.Reach, "step", moving)
+    run_tiny(her, "--env toys:Reach-v0")
+    rows = stored_rows()
+    assert {*rows["rewards"]} == {-1, 0}
+    assert np.array_equal(her.make_env("toys:Reach-v0").rewards(rows["reached"], rows["goals"]), rows["rewards"])

@@ -15,7 +15,7 @@ import maddpg
 import score_team
 import toys
 from acting import run, run_tiny, stored_rows
-from helpers import read_evals, refusal
+from helpers import assert_same_run, read_evals, refusal
 
 
 def make_agent(env="simple_speaker_listener_v4", **settings):
@@ -126,3 +126,12 @@ def test_episodes_of_one_step_are_saved_with_their_infos_and_actions(monkeypatch
             -abs(actions["pointer"][0] - episode["first_info"]["speaker"]["sign"])
         )
         assert episode["last_info"]["pointer"] == {"time": 1}
+
+
+@pytest.mark.parametrize("learners", ["0", "0 1"])
+def test_numbered_agents_that_leave_early_resume_exactly(monkeypatch, learners):
+    monkeypatch.setattr(toys, "parallel_env", toys.Numbered)
+    flags = f"--env toys:parallel_env --learners {learners} --resume"
+    run_tiny(maddpg, f"{flags} --max-timesteps 37")
+    assert_same_run(run_tiny(maddpg, flags), run_tiny(maddpg, flags, "whole"))
+    assert stored_rows()["terminals"].mean(0).round(1).tolist() == pytest.approx([0.5, 1][: len(learners.split())])

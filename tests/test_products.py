@@ -75,3 +75,12 @@ def test_the_pass_takes_a_networks_products_and_keeps_its_gradients():
         "it is new"
     )
     torch.testing.assert_close(module(x, weights), gradients(x, weights), rtol=1e-4, atol=1e-4)
+
+
+def test_the_pass_takes_a_chain_of_products():
+    factors = torch.randn(256, 256), torch.randn(256, 4), torch.randn(4, 8)
+    module = make_fx(lambda a, b, c: a.T @ b @ c)(*factors)
+    expected = module(*factors)
+    products.FastProducts()(module.graph)
+    module.recompile()
+    torch.testing.assert_close(module(*factors), expected, rtol=1e-4, atol=1e-4)

@@ -104,3 +104,9 @@ def test_a_table_resumes_exactly_on_any_discrete_task(env):
     assert_same_run(run_tiny(sarsa, flags), run_tiny(sarsa, flags, "whole"))
     task = sarsa.make_env(env)
     assert task.action_space.contains(sarsa.load_policy("run/last.pt")(task.reset(seed=0)[0]))
+
+
+def test_too_many_observations_for_a_table_go_to_the_network():
+    env = gym.Env()
+    env.observation_space, env.action_space = gym.spaces.MultiDiscrete([10] * 12), gym.spaces.Discrete(2)
+    assert sarsa.find_shapes(sarsa.DiscreteTask(env, 0)) == {"observations": 120, "actions": 2, "is_discrete": False}

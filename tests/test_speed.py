@@ -186,6 +186,55 @@ def test_any_agent_compiles_to_what_it_computes(kind, options):
     assert bool(counters["graph_break"]) == (kind == "scheduler")
 
 
+class ByHand(Toy):
+    def update(self, data, calls):
+        for call in calls:
+            if call == "backward":
+                self.net(data["x"]).square().sum().backward()
+            else:
+                getattr(self.held["adam"][0], call)()
+        return {}
+
+
+@pytest.mark.parametrize(
+    "updates",
+    [
+        ["zero_grad backward", "backward", "backward step"],
+        ["backward", "backward step zero_grad"],
+        ["zero_grad backward step", "zero_grad backward", "backward step"],
+    ],
+)
+@pytest.mark.usefixtures("trace_only")
+def test_gradients_may_accumulate_over_compiled_updates(updates):
+    compiled, eager = ByHand("plain", eps=1.0), ByHand("plain", eps=1.0)
+    update = fast_update.compile_update(compiled, {}, "cpu")
+    for calls in 2 * updates:
+        inputs = {"x": torch.randn(5, 3)}, tuple(calls.split())
+        update(*inputs)
+        eager.update(*inputs)
+    torch.testing.assert_close(compiled.state_dict(), eager.state_dict())
+
+
+@pytest.mark.usefixtures("trace_only")
+def test_a_step_on_gradients_that_were_dropped_is_refused():
+    update, data = fast_update.compile_update(ByHand("plain"), {}, "cpu"), {"x": torch.randn(5, 3)}
+    update(data, ("zero_grad", "backward", "step"))
+    update(data, ())
+    with pytest.raises(RuntimeError, match="without --compile"):
+        update(data, ("backward", "step"))
+
+
+@pytest.mark.usefixtures("trace_only")
+def test_an_optimisers_hooks_run_when_compiled():
+    agent, data = Toy("plain"), {"x": torch.randn(5, 3)}
+    update = fast_update.compile_update(agent, data, "cpu")
+    update(data)
+    agent.held["adam"][0].register_step_post_hook(lambda *_: agent.net.bias.data.zero_())
+    with pytest.warns(UserWarning, match="step hooks"):
+        update(data)
+    assert not agent.net.bias.any()
+
+
 @pytest.mark.only("td3_bc")
 def test_a_lone_copy_compiles_with_pytorch_alone_and_resumes_exactly(script, monkeypatch):
     monkeypatch.setitem(sys.modules, "fast_update", None)

@@ -6,7 +6,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 
 class Aim(gym.Env):
-    """Pays minus the distance of the action, in [0, 4], from 3. It counts its steps in one array, which it reuses."""
+    """Pays minus the distance of the action, in [0, 4], from 3. Its reward is an array, and it reuses `obs`."""
 
     def __init__(self, ends_after=None, repeats=True):
         self.observation_space, self.action_space = Box(-np.inf, np.inf, (2,)), Box(0, 4, (1,))
@@ -19,7 +19,7 @@ class Aim(gym.Env):
 
     def step(self, action):
         self.obs[0] += 1
-        return self.obs, -abs(action[0] - 3), self.obs[0] == self.ends_after, False, {}
+        return self.obs, -abs(action - 3), self.obs[0] == self.ends_after, False, {}
 
 
 class Reach(gym.Env):
@@ -73,6 +73,26 @@ class Signal:
         names, self.agents = self.agents, [] if over else self.agents
         each = [dict.fromkeys(names, value) for value in (reward, over, False, {"time": self.time})]
         return {"speaker": [self.sign], "pointer": actions["speaker"]}, *each
+
+
+class Numbered:
+    """Agents with NumPy's integers for names, which make new spaces on each call and leave one after the other."""
+
+    possible_agents = [*np.arange(2)]
+
+    def __init__(self):
+        self.observation_space, self.action_space = (lambda _: Discrete(3)), (lambda _: Discrete(3))
+
+    def reset(self, seed=None):
+        self.agents = self.possible_agents
+        return dict.fromkeys(self.agents, 0), {}
+
+    def step(self, actions):
+        assert [*actions] == self.agents
+        names, self.agents = self.agents, self.agents[:-1]
+        total = sum(actions.values())
+        terminations = {name: name not in self.agents for name in names}
+        return actions, dict.fromkeys(names, np.array([total])), terminations, dict.fromkeys(names, False), {}
 
 
 parallel_env = Signal

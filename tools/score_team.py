@@ -44,7 +44,7 @@ def play_all(script: ModuleType, path: Path, episodes: int) -> dict[str, Episode
     checkpoint = script.load_checkpoint(path)
     args = script.Args(**checkpoint["args"])
     env = script.make_envs(args)[0]
-    spaces = {name: copy.deepcopy(env.task.action_space(name)) for name in env.learners}
+    spaces = {name: copy.deepcopy(env.action_spaces[name]) for name in env.learners}
     for i, space in enumerate(spaces.values()):
         space.seed(i)
     policies: dict[str, Callable] = {
