@@ -27,19 +27,32 @@ def assert_close_weights(a, b):
     torch.testing.assert_close(a["agent"], b["agent"], rtol=0, atol=1e-5)
 
 
+@pytest.fixture
+def built_for(request):
+    """Only the named scripts are built as C++, unless $OFFLINE_RL_COMPILE_ALL is set. The others are traced."""
+
+    def choose(script, *names):
+        if script.PAPER not in names and "OFFLINE_RL_COMPILE_ALL" not in os.environ:
+            request.getfixturevalue("trace_only")
+
+    return choose
+
+
 def compiling(script):
     return lambda agent, data: script.compile_update(agent, data, "cpu")
 
 
-def test_the_authors_trace_replays_compiled(script, monkeypatch):
+def test_the_authors_trace_replays_compiled(script, monkeypatch, built_for):
+    built_for(script, "iql")
     weight_error, loss_error = replay(script, monkeypatch, make_update=compiling(script))
     assert counters["stats"]["unique_graphs"] > 0
     assert max(weight_error, loss_error) < 1e-9
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_the_authors_trace_replays_in_bf16(script, monkeypatch, compiled):
+def test_the_authors_trace_replays_in_bf16(script, monkeypatch, compiled, built_for):
     """bf16 keeps 8 bits. The bound on weights is ten Adam steps of 3e-4, as rounding can turn a gradient's sign."""
+    built_for(script, "iql")
     options = {"make_update": compiling(script)} if compiled else {}
     weight_error, loss_error = replay(script, monkeypatch, torch.float32, precision="bf16", **options)
     assert 1e-6 < weight_error < 3e-3
@@ -48,10 +61,10 @@ def test_the_authors_trace_replays_in_bf16(script, monkeypatch, compiled):
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.only("td3_bc", "iql", "rebrac", "fql", "gciql")
-def test_a_compiled_run_is_the_eager_run_and_resumes_exactly(script, device, request):
+def test_a_compiled_run_is_the_eager_run_and_resumes_exactly(script, device, built_for):
     """Equal weights need the same batches, noise, dropout and learning rate on every step."""
-    if script.PAPER not in SCRIPTS and device == "cpu" and "OFFLINE_RL_COMPILE_ALL" not in os.environ:
-        request.getfixturevalue("trace_only")
+    if device == "cpu":
+        built_for(script, *SCRIPTS)
     flags = ["--device", device, "--eval-freq", 7, *(["--dropout", 0.1] if script is iql else [])]
     if script is td3_bc:
         flags += ["--hidden-sizes", 128, 128, "--batch-size", 64]  # large enough for fast_update's own product
@@ -109,7 +122,8 @@ def test_the_default_products_are_float32_and_their_setting_can_be_read(script, 
         assert (x @ y - x.double() @ y.double()).abs().max() < 1e-3  # bf16 errs by 0.05 or more
 
 
-def test_a_recipe_with_a_clipped_gradient_trains_compiled():
+def test_a_recipe_with_a_clipped_gradient_trains_compiled(built_for):
+    built_for(td3_bc)
     line = "        minimize(critic_loss, self.critic_optimizer{})\n"
     mine = fork([*RECIPES["Prioritised sampling"], "-" + line.format("") + "+" + line.format(", max_norm=0.1")])
     compiled = train(mine, "--compile", "--policy-freq", 1)
@@ -236,7 +250,8 @@ def test_an_optimisers_hooks_run_when_compiled():
 
 
 @pytest.mark.only("td3_bc")
-def test_a_lone_copy_compiles_with_pytorch_alone_and_resumes_exactly(script, monkeypatch):
+def test_a_lone_copy_compiles_with_pytorch_alone_and_resumes_exactly(script, monkeypatch, built_for):
+    built_for(script)
     monkeypatch.setitem(sys.modules, "fast_update", None)
     whole = train(script, "--compile", folder="whole")
     assert counters["stats"]["unique_graphs"] > 1
