@@ -1,5 +1,6 @@
 """What `--compile` uses when the project is installed: any script's `Agent.update`, as one compiled graph."""
 
+import itertools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,8 @@ from fast_update import products
 from fast_update.adam import TraceableAdam
 from fast_update.backward import AllowUnused
 from fast_update.linear import FusibleLinear
+
+NUMBERS = itertools.count()
 
 
 def compile_update(agent: Any, data: dict[str, Tensor], device: str) -> Callable[..., dict[str, Tensor]]:
@@ -39,6 +42,8 @@ def compile_update(agent: Any, data: dict[str, Tensor], device: str) -> Callable
                 adam.drop_gradients()
         return tree_map_only(Tensor, Tensor.detach, metrics)
 
+    # The compiler limits the graphs of each function and learns their sizes, so no two agents may share this one
+    update.__code__ = update.__code__.replace(co_name=f"update_{next(NUMBERS)}")
     torch._dynamo.config.trace_autograd_ops = True
     options: Any = {
         "triton.cudagraphs" if "cuda" in device else "cpp_wrapper": True,

@@ -200,6 +200,13 @@ def test_any_agent_compiles_to_what_it_computes(kind, options):
     assert bool(counters["graph_break"]) == (kind == "scheduler")
 
 
+@pytest.mark.usefixtures("trace_only")
+def test_one_process_compiles_any_number_of_agents():
+    for rows in range(2, 12):
+        fast_update.compile_update(Toy("plain"), {}, "cpu")({"x": torch.randn(rows, 3)})
+    assert counters["stats"]["unique_graphs"] == 10
+
+
 class ByHand(Toy):
     def update(self, data, calls):
         for call in calls:
