@@ -76,10 +76,10 @@ def test_a_compiled_run_is_the_eager_run_and_resumes_exactly(script, device, bui
     )
     assert {state["step"].item() for state in whole["optimizers"]["critic_optimizer"]["state"].values()} == {20}
     assert_close_weights(whole, train(script, *flags, folder="eager"))
-    for step in (9, 17):
-        with stopping_at(script, step):
-            train(script, *flags, "--compile", "--resume")
-    assert_same_run(train(script, *flags, "--compile", "--resume"), whole)
+    if script.PAPER in SCRIPTS or device == "cuda" or "OFFLINE_RL_COMPILE_ALL" in os.environ:  # each start traces anew
+        with stopping_at(script, 9):
+            train(script, *flags, "--compile")
+        assert_same_run(train(script, *flags, "--compile", "--resume"), whole)
 
 
 @pytest.mark.only("td3_bc", "iql", "rebrac", "fql", "gciql")

@@ -29,13 +29,13 @@ class Args:
     force: bool = False  # replace edited sections too, and keep the old file as NAME.py.orig
 
 
-def sync(path: Path, originals: dict[str, str], history: History, args: Args) -> bool:
+def sync(path: Path, originals: dict[str, str], models: list[Script], history: History, args: Args) -> bool:
     """Whether the script now has the originals' sections."""
     script = Script.read(path)
     edited = [name for name, text in script.sections.items() if history.is_edited(name, text)]
     kept = [] if args.force or args.check else edited
     retired = [name for name in script.sections if name in history.digests and name not in originals]
-    new = merge(script, originals, [Script.read(path) for path in PROJECT], kept, retired)
+    new = merge(script, originals, models, kept, retired)
     if args.check:
         lines = script.text.splitlines(True), new.text.splitlines(True)
         sys.stdout.writelines(difflib.unified_diff(*lines, str(path), "synced"))
@@ -63,7 +63,8 @@ def main(argv: list[str] | None = None) -> None:
         unrecorded = history.add(originals)
         if unrecorded and not args.check:
             history.save()
-        in_sync = [sync(path, originals, history, args) for path in args.forks or PROJECT]
+        models = [Script.read(path) for path in PROJECT]
+        in_sync = [sync(path, originals, models, history, args) for path in args.forks or PROJECT]
     except (SyncError, OSError) as error:
         sys.exit(f"error: {error}")
     if args.check and unrecorded and not args.forks:

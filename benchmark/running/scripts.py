@@ -1,6 +1,7 @@
 """Where the algorithm scripts are, and what the commands need to import, run and write beside one."""
 
 import importlib.util
+import itertools
 import sys
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 
 ROOT = Path(__file__).resolve().parents[2]
 SCRIPTS = {path.stem: path for path in [ROOT / "td3_bc.py", ROOT / "iql.py", *sorted(ROOT.glob("algorithms/*.py"))]}
+IMPORTS = itertools.count()
 DEMO = ROOT / "demo/hopper.hdf5"
 
 
@@ -19,7 +21,8 @@ def require(condition: object, complaint: str) -> None:
 
 
 def import_script(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"script_{path.stem.replace('.', '_')}", path)
+    name = f"script_{next(IMPORTS)}"  # a new one each time, as PyTorch's compiler knows a module by its name
+    spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None or not path.is_file():
         sys.exit(f"error: {path} is not a Python file")
     sys.path.append(str(path.resolve().parent))  # so that it finds what it would find when run

@@ -6,15 +6,18 @@ import re
 import symtable
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 
 from sections.script import Script, SyncError
 
 
+@cache
 def defined(source: str) -> set[str]:
     symbols = symtable.symtable(source, "script", "exec").get_symbols()
     return {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
 
 
+@cache
 def undefined(source: str) -> set[str]:
     tables = [symtable.symtable(source, "script", "exec")]
     for table in tables:
@@ -77,9 +80,11 @@ def merge(
             new.upper = borrow(new.upper, missing[0], models)
 
     used = set(re.findall(r"\bargs\.(\w+)", "\n".join(new.sections.values())))
+    lacking = used - flags(new).keys()
     for model in models:
         for name, node in flags(model).items():
-            if name in used and name not in flags(new):
+            if name in lacking:
+                lacking.remove(name)
                 new.upper = insert_after(new.upper, [*flags(new).values()][-1], lines_of(model.upper, node))
     check(script, new)
     return new
