@@ -14,7 +14,7 @@ import report
 import sweep
 import td3
 from acting import run, run_tiny, stopping_before_saving, tiny
-from helpers import ONLINE, assert_same_run, python, read_checkpoint, read_evals, refusal, same_weights
+from helpers import DATA, ONLINE, assert_same_run, python, read_checkpoint, read_evals, refusal, same_weights
 from running.checks import CHECKS, Check
 from running.scripts import our_script
 
@@ -30,6 +30,16 @@ def test_a_resumed_run_ends_bit_for_bit_as_a_whole_one(script, recwarn):
     assert_same_run(read_checkpoint("run/best.pt"), read_checkpoint("whole/best.pt"))
     assert not [warning for warning in recwarn if "does not repeat" in str(warning.message)]
     assert not same_weights(whole, run_tiny(script, "--seed 1", "other"))
+
+
+def test_a_stored_run_of_format_1_scores_as_it_did_and_goes_on(script):
+    shutil.copytree(DATA / f"online/format1/{script.PAPER}", "run")
+    stored = read_checkpoint("run/last.pt")
+    args = script.Args(**stored["args"])
+    result = script.evaluate(script.load_policy("run/last.pt"), script.make_envs(args), args.seed)
+    assert result["return_mean"] == pytest.approx(stored["evals"][-1]["return_mean"], rel=1e-3)
+    evals = run_tiny(script, "--hidden-sizes 4 --max-timesteps 50 --resume")["evals"]
+    assert (evals[:-1], evals[-1]["step"]) == (stored["evals"], 50)
 
 
 def test_neither_evaluating_nor_extending_changes_training(script):
