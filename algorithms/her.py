@@ -136,8 +136,9 @@ def with_outcomes(batch: Tensors, env: Env, args: Args) -> Tensors:
     fits = rewards.min() >= -1 and rewards.max() <= 0
     require(fits or not args.clip_target, "the task has rewards outside [-1, 0]: pass --clip-target False")
     ends = [env.ends_episode(*pair) for pair in zip(reached, goals, strict=True)]
-    failures = batch["failures"]
-    return batch | {"rewards": failures.new_tensor(rewards), "terminals": failures.maximum(failures.new_tensor(ends))}
+    failures = batch["failures"]  # terminations that no goal would have prevented
+    terminals = failures.maximum(failures.new_tensor(ends))
+    return batch | {"rewards": failures.new_tensor(rewards), "terminals": terminals}
 
 
 ACTIVATIONS = {
@@ -203,7 +204,9 @@ class Agent(nn.Module):
         action_dim = shapes["actions"][1]
         self.normalizer = Normalizer(obs_dim)
         self.pi = mlp(obs_dim, action_dim, args).append(nn.Tanh())
-        self.critics = nn.ModuleList(mlp(obs_dim + action_dim, 1, args, args.layer_norm) for _ in range(args.critics))
+        self.critics = nn.ModuleList()
+        for _ in range(args.critics):
+            self.critics.append(mlp(obs_dim + action_dim, 1, args, args.layer_norm))
         for layer in self.modules():  # of every network above
             if isinstance(layer, nn.Linear):
                 nn.init.xavier_uniform_(layer.weight)
@@ -240,7 +243,8 @@ class Agent(nn.Module):
         # Actor: maximise Q(s, π(s)) - π(s)². It goes first, so that both gradients are taken at the old weights
         if update_actor:
             pi = self.pi(obs)
-            actor_loss = -q_values([self.critics[0]], obs, pi).mean() + args.action_penalty * pi.square().mean()
+            q = q_values([self.critics[0]], obs, pi)
+            actor_loss = -q.mean() + args.action_penalty * pi.square().mean()
             minimize(actor_loss, self.actor_optimizer)
             metrics["actor_loss"] = actor_loss
 
@@ -270,12 +274,15 @@ def set_up(env: Env, args: Args, checkpoint: Checkpoint) -> tuple[Agent, Tensors
     require(time_limit(env) <= args.buffer_size, f"--buffer-size must hold an episode of {time_limit(env)} steps")
     require(args.discount != 1 or not args.clip_target, "--discount 1 needs --clip-target False")
     _, info = env.reset(seed=0)
-    reached = torch.tensor(np.array([info["reached"], info["goals"]]))  # a miss and a hit, to try the task's rewards
-    with_outcomes({"reached": reached, "goals": reached[[1, 1]], "failures": torch.zeros(2)}, env, args)
+    miss_and_hit = torch.tensor(np.array([info["reached"], info["goals"]]))
+    trial = {"reached": miss_and_hit, "goals": miss_and_hit[[1, 1]], "failures": torch.zeros(2)}
+    with_outcomes(trial, env, args)  # so that a task whose rewards do not fit is refused before training
 
-    data = no_rows(env, goals=reached.shape[1:], reached=reached.shape[1:], failures=(), steps_left=())
+    goal_shape = info["goals"].shape
+    data = no_rows(env, goals=goal_shape, reached=goal_shape, failures=(), steps_left=())
+    shapes = {key: tuple(column.shape) for key, column in data.items()}
+    checkpoint["shapes"] = shapes | {"episode": (time_limit(env),)}
     checkpoint["scaling"] = find_scaling(env)
-    checkpoint["shapes"] = {key: tuple(column.shape) for key, column in data.items()} | {"episode": (time_limit(env),)}
     with torch.device(args.device):
         return Agent(checkpoint["shapes"], args), data
 
@@ -445,16 +452,16 @@ class GoalTask(gym.Wrapper):
         if terminated or truncated:
             require(success is not None, "the task's info has neither 'is_success' nor 'success'")
             info["success"] = bool(success)
-        knows_ends = hasattr(self.task, "compute_terminated")
-        require(
-            knows_ends or not terminated, "a task that terminates needs compute_terminated, to tell other goals' ends"
-        )
+        if terminated:
+            knows_ends = hasattr(self.task, "compute_terminated")
+            require(knows_ends, "a task that terminates needs compute_terminated, to tell other goals' ends")
         info["failures"] = bool(terminated) and not self.ends_episode(obs["achieved_goal"], self.goal)
         return self.observe(obs), reward, terminated, truncated, info
 
     def rewards(self, reached: np.ndarray, goals: np.ndarray) -> np.ndarray:
         with blame("the task's compute_reward must take batches and an empty info, and give a reward a row", Exception):
-            return np.array(self.task.compute_reward(reached, goals, {}), np.float32).reshape(len(goals))
+            rewards = self.task.compute_reward(reached, goals, {})
+            return np.array(rewards, np.float32).reshape(len(goals))
 
     def ends_episode(self, reached: np.ndarray, goal: np.ndarray) -> bool:
         return hasattr(self.task, "compute_terminated") and bool(self.task.compute_terminated(reached, goal, {}))
@@ -528,7 +535,12 @@ class Player:
 
     def snapshot(self) -> Checkpoint:
         actions = torch.from_numpy(np.array([row["actions"] for row in self.episode]))
-        state = {"episodes": self.episodes, "returns": [*self.returns], "actions": actions, "obs": self.obs.tolist()}
+        state = {
+            "episodes": self.episodes,
+            "returns": [*self.returns],
+            "actions": actions,
+            "obs": self.obs.tolist(),
+        }
         return {"player": state}
 
 
@@ -591,8 +603,9 @@ class Buffer:
         self.folder = folder / "buffer"
         self.columns: Tensors = {}
         for key, column in start.items():
+            shape = self.capacity, *column.shape[1:]
             with blame(f"--buffer-size {self.capacity}"):
-                self.columns[key] = column.new_empty(self.capacity, *column.shape[1:], device=args["device"])
+                self.columns[key] = column.new_empty(shape, device=args["device"])
             self.columns[key][: len(column)] = column
         self.count = len(start["actions"])  # of all rows so far, those that were overwritten included
         self.parts: list[tuple[int, int]] = checkpoint.get("buffer", [])  # where the rows of each file start and end
@@ -626,8 +639,9 @@ class Buffer:
         """Write the new rows, and remove the files that the latest checkpoint does not need."""
         oldest = self.count - self.capacity
         first = max(self.saved, oldest)
+        needed = {self.path(*part) for part in self.parts}
         with blame(f"cannot save the buffer in {self.folder}"):
-            for path in {*self.folder.glob("rows-*-*.npz*")} - {self.path(*part) for part in self.parts}:
+            for path in set(self.folder.glob("rows-*-*.npz*")) - needed:
                 path.unlink()
             if first < self.count:
                 rows: Row = take(self.columns, self.places(first, self.count))

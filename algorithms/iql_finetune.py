@@ -717,7 +717,12 @@ class Player:
 
     def snapshot(self) -> Checkpoint:
         actions = torch.from_numpy(np.array([row["actions"] for row in self.episode]))
-        state = {"episodes": self.episodes, "returns": [*self.returns], "actions": actions, "obs": self.obs.tolist()}
+        state = {
+            "episodes": self.episodes,
+            "returns": [*self.returns],
+            "actions": actions,
+            "obs": self.obs.tolist(),
+        }
         return {"player": state}
 
 
@@ -780,8 +785,9 @@ class Buffer:
         self.folder = folder / "buffer"
         self.columns: Tensors = {}
         for key, column in start.items():
+            shape = self.capacity, *column.shape[1:]
             with blame(f"--buffer-size {self.capacity}"):
-                self.columns[key] = column.new_empty(self.capacity, *column.shape[1:], device=args["device"])
+                self.columns[key] = column.new_empty(shape, device=args["device"])
             self.columns[key][: len(column)] = column
         self.count = len(start["actions"])  # of all rows so far, those that were overwritten included
         self.parts: list[tuple[int, int]] = checkpoint.get("buffer", [])  # where the rows of each file start and end
@@ -815,8 +821,9 @@ class Buffer:
         """Write the new rows, and remove the files that the latest checkpoint does not need."""
         oldest = self.count - self.capacity
         first = max(self.saved, oldest)
+        needed = {self.path(*part) for part in self.parts}
         with blame(f"cannot save the buffer in {self.folder}"):
-            for path in {*self.folder.glob("rows-*-*.npz*")} - {self.path(*part) for part in self.parts}:
+            for path in set(self.folder.glob("rows-*-*.npz*")) - needed:
                 path.unlink()
             if first < self.count:
                 rows: Row = take(self.columns, self.places(first, self.count))

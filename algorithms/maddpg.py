@@ -120,6 +120,10 @@ def mlp(inputs: int, outputs: int, args: Args) -> nn.Sequential:
     return net
 
 
+def clip_norm(grad: Tensor, max_norm: float) -> Tensor:
+    return grad * (max_norm / (grad.norm() + 1e-12)).clamp(max=1)
+
+
 class Learner(nn.Module):
     """One agent's networks."""
 
@@ -133,12 +137,13 @@ class Learner(nn.Module):
         self.actor_optimizer = torch.optim.Adam(self.actor.parameters(), args.actor_lr, fused=True)
         self.critic_optimizer = torch.optim.Adam(self.critic.parameters(), args.critic_lr, fused=True)
         for param in [*self.actor.parameters(), *self.critic.parameters()]:  # each gradient is clipped by itself
-            param.register_hook(lambda grad: grad * (args.max_norm / (grad.norm() + 1e-12)).clamp(max=1))
+            param.register_hook(partial(clip_norm, max_norm=args.max_norm))
 
     def action(self, logits: Tensor) -> Tensor:
         """In [0, 1]: a softmax for each choice, such as a move and a word, or else a tanh for each dimension."""
         if self.choices:
-            return torch.cat([part.softmax(-1) for part in logits.split(self.choices, -1)], -1)
+            parts = logits.split(self.choices, -1)
+            return torch.cat([part.softmax(-1) for part in parts], -1)
         return (logits.tanh() + 1) / 2
 
     def draw(self, logits: Tensor) -> Tensor:
@@ -200,13 +205,15 @@ class Agent(nn.Module):
         obs = [*batch["observations"].split(self.obs_sizes, -1)]
         actions = [*batch["actions"].split(self.action_sizes, -1)]
         next_obs = [*batch["next_observations"].split(self.obs_sizes, -1)]
+        reward = batch["rewards"][:, i]
+        terminal = batch["terminals"][:, i]
 
         # Critic: its own agent's reward, and then a draw from every target actor
         with torch.no_grad():
             pairs = zip(self.learners, next_obs, strict=True)
             next_actions = [other.draw(other.actor_target(own)) for other, own in pairs]
             next_q = self.q_value(learner.critic_target, i, next_obs, next_actions)
-            target_q = batch["rewards"][:, i] + args.discount * (1 - batch["terminals"][:, i]) * next_q
+            target_q = reward + args.discount * (1 - terminal) * next_q
         q = self.q_value(learner.critic, i, obs, actions)
         critic_loss = (q - target_q).square().mean()
         minimize(critic_loss, learner.critic_optimizer)
@@ -214,7 +221,8 @@ class Agent(nn.Module):
         # Actor: maximise Q over its own action, while the others' stay those of the buffer
         logits = learner.actor(obs[i])
         actions[i] = learner.draw(logits)
-        actor_loss = -self.q_value(learner.critic, i, obs, actions).mean() + args.logit_penalty * logits.square().mean()
+        actor_q = self.q_value(learner.critic, i, obs, actions)
+        actor_loss = -actor_q.mean() + args.logit_penalty * logits.square().mean()
         minimize(actor_loss, learner.actor_optimizer)
 
         polyak(learner.actor_target, learner.actor, args.tau)
@@ -317,7 +325,8 @@ def find_shape(task: Any, name: str) -> Row:
     space = task.action_space(name)
     shape: Row = {"observations": gym.spaces.flatdim(task.observation_space(name))}
     if isinstance(space, gym.spaces.Discrete):
-        return shape | {"actions": int(space.n), "choices": [int(space.n)], "first": int(space.start)}
+        count = int(space.n)
+        return shape | {"actions": count, "choices": [count], "first": int(space.start)}
     fits = isinstance(space, gym.spaces.Box) and len(space.shape) == 1 and space.is_bounded()
     require(fits, f"needs Discrete or flat, bounded Box actions, but {name} has {space}")
     choices = []
@@ -356,9 +365,8 @@ class Team(gym.Env):
         require({*learners} <= {*self.names}, f"--learners must be among its agents: {' '.join(self.names)}")
         self.learners = [name for text, name in self.names.items() if text in learners or not learners]
         self.shapes = {name: find_shape(task, name) for name in self.learners}
-        self.observation_space = gym.spaces.Box(
-            -np.inf, np.inf, (sum(s["observations"] for s in self.shapes.values()),)
-        )
+        obs_dim = sum(shape["observations"] for shape in self.shapes.values())
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (obs_dim,))
         self.action_ends = np.cumsum([shape["actions"] for shape in self.shapes.values()])
         self.action_space = gym.spaces.Box(0, 1, (self.action_ends[-1],))
         self.metadata = {"render_fps": 10, **getattr(task, "metadata", {}), "at_once": 1}
@@ -366,9 +374,11 @@ class Team(gym.Env):
 
     def own_observations(self) -> Arrays:
         """Of each learner, as a vector."""
-        vectors = {name: np.zeros(shape["observations"], np.float32) for name, shape in self.shapes.items()}
-        for name in vectors.keys() & self.observations.keys():
-            vector = gym.spaces.flatten(self.task.observation_space(name), self.observations[name])
+        vectors = {}
+        for name, shape in self.shapes.items():
+            vector: Any = np.zeros(shape["observations"])
+            if name in self.observations:
+                vector = gym.spaces.flatten(self.task.observation_space(name), self.observations[name])
             vectors[name] = np.array(vector, np.float32)
         return vectors
 
@@ -383,8 +393,8 @@ class Team(gym.Env):
     def step(self, action: Any) -> tuple:
         """It also takes a policy's dictionary of actions."""
         if not isinstance(action, dict):
-            parts = zip(self.shapes.items(), np.split(action, self.action_ends[:-1]), strict=True)
-            action = {name: task_action(part, shape) for (name, shape), part in parts}
+            parts = zip(self.learners, np.split(action, self.action_ends[:-1]), strict=True)
+            action = {name: task_action(part, self.shapes[name]) for name, part in parts}
         task = self.task
         self.actions = {
             name: action[name] if name in action else self.action_spaces[name].sample() for name in task.agents
@@ -394,7 +404,8 @@ class Team(gym.Env):
         self.steps += 1
         rewards = [self.rewards.get(name, 0.0) for name in self.learners]
         terminals = [bool(terminations.get(name, True)) for name in self.learners]
-        over = all(terminations.get(name) or truncations.get(name) for name in task.agents) or self.steps == self.limit
+        ends = [terminations.get(name) or truncations.get(name) for name in task.agents]
+        over = all(ends) or self.steps == self.limit
         obs = np.concatenate([*self.own_observations().values()])
         return obs, sum(rewards) / len(rewards), False, over, {"rewards": rewards, "terminals": terminals}
 
@@ -478,7 +489,12 @@ class Player:
 
     def snapshot(self) -> Checkpoint:
         actions = torch.from_numpy(np.array([row["actions"] for row in self.episode]))
-        state = {"episodes": self.episodes, "returns": [*self.returns], "actions": actions, "obs": self.obs.tolist()}
+        state = {
+            "episodes": self.episodes,
+            "returns": [*self.returns],
+            "actions": actions,
+            "obs": self.obs.tolist(),
+        }
         return {"player": state}
 
 
@@ -520,8 +536,9 @@ class Buffer:
         self.folder = folder / "buffer"
         self.columns: Tensors = {}
         for key, column in start.items():
+            shape = self.capacity, *column.shape[1:]
             with blame(f"--buffer-size {self.capacity}"):
-                self.columns[key] = column.new_empty(self.capacity, *column.shape[1:], device=args["device"])
+                self.columns[key] = column.new_empty(shape, device=args["device"])
             self.columns[key][: len(column)] = column
         self.count = len(start["actions"])  # of all rows so far, those that were overwritten included
         self.parts: list[tuple[int, int]] = checkpoint.get("buffer", [])  # where the rows of each file start and end
@@ -555,8 +572,9 @@ class Buffer:
         """Write the new rows, and remove the files that the latest checkpoint does not need."""
         oldest = self.count - self.capacity
         first = max(self.saved, oldest)
+        needed = {self.path(*part) for part in self.parts}
         with blame(f"cannot save the buffer in {self.folder}"):
-            for path in {*self.folder.glob("rows-*-*.npz*")} - {self.path(*part) for part in self.parts}:
+            for path in set(self.folder.glob("rows-*-*.npz*")) - needed:
                 path.unlink()
             if first < self.count:
                 rows: Row = take(self.columns, self.places(first, self.count))

@@ -144,10 +144,11 @@ class Agent(nn.Module):
             self.table = nn.Parameter(torch.zeros(self.inputs, shapes["actions"], dtype=torch.float64))
             return
         self.network = nn.Sequential()
-        for inputs, width in pairwise([self.inputs, *args.hidden_sizes]):
+        widths = [self.inputs, *args.hidden_sizes]
+        for inputs, width in pairwise(widths):
             self.network.append(nn.Linear(inputs, width))
             self.network.append(nn.ReLU())
-        self.network.append(nn.Linear([self.inputs, *args.hidden_sizes][-1], shapes["actions"]))
+        self.network.append(nn.Linear(widths[-1], shapes["actions"]))
         self.network_target = copy.deepcopy(self.network).requires_grad_(False)
         self.optimizer = torch.optim.Adam(self.network.parameters(), args.lr, fused=True)
 
@@ -196,11 +197,13 @@ class Agent(nn.Module):
     def update_network(self, rows: list[Row], step: int) -> Tensors:
         """One gradient step on the latest transitions. Replay would make their next actions stale."""
         args = self.args
-        next_qs = self.network_target(self.encode([row["next_observations"] for row in rows])).numpy()
-        targets = torch.tensor([self.target(next_q, row) for next_q, row in zip(next_qs, rows, strict=True)])
-        qs = self.network(self.encode([row["observations"] for row in rows]))
-        q = qs[range(len(rows)), [row["actions"] for row in rows]]
-        loss = F.mse_loss(q, targets.float())
+        obs = self.encode([row["observations"] for row in rows])
+        actions = [row["actions"] for row in rows]
+        next_obs = self.encode([row["next_observations"] for row in rows])
+        next_qs = self.network_target(next_obs).numpy()
+        targets = [self.target(next_q, row) for next_q, row in zip(next_qs, rows, strict=True)]
+        q = self.network(obs)[range(len(rows)), actions]
+        loss = F.mse_loss(q, torch.tensor(targets).float())
         minimize(loss, self.optimizer)
         if step // args.batch_size % args.target_freq == 0:
             polyak(self.network_target, self.network, args.tau)
@@ -319,12 +322,14 @@ class DiscreteTask(gym.Wrapper):
         space = env.observation_space
         has_parts = isinstance(space, gym.spaces.Tuple | gym.spaces.MultiDiscrete)
         self.parts = list(space) if has_parts else [space]
-        count = math.prod(int(part.n) if isinstance(part, gym.spaces.Discrete) else math.inf for part in self.parts)
+        sizes = [int(part.n) if isinstance(part, gym.spaces.Discrete) else math.inf for part in self.parts]
+        count = math.prod(sizes)
         self.is_discrete = count <= 10**7  # more would not fit a table
         if self.is_discrete:
             self.observation_space = gym.spaces.Discrete(int(count))
         else:
-            self.observation_space = gym.spaces.Box(-np.inf, np.inf, (gym.spaces.flatdim(space),))
+            obs_dim = gym.spaces.flatdim(space)
+            self.observation_space = gym.spaces.Box(-np.inf, np.inf, (obs_dim,))
 
     def observe(self, obs: Any) -> Any:
         if not self.is_discrete:
@@ -426,7 +431,12 @@ class Player:
 
     def snapshot(self) -> Checkpoint:
         actions = torch.from_numpy(np.array([row["actions"] for row in self.episode]))
-        state = {"episodes": self.episodes, "returns": [*self.returns], "actions": actions, "obs": self.obs.tolist()}
+        state = {
+            "episodes": self.episodes,
+            "returns": [*self.returns],
+            "actions": actions,
+            "obs": self.obs.tolist(),
+        }
         return {"player": state}
 
 

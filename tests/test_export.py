@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import export
+import iql
+import td3_bc
 from helpers import DATA, random_columns, refusal, train, write
 from recipes import fork
 
@@ -52,7 +54,7 @@ def test_noise_and_goals_are_inputs(script):
 def test_a_checkpoint_of_format_1_is_exported():
     path = DATA / "checkpoints/format1/iql.pt"
     export.main([str(path), *OUT])
-    assert_acts_as(export.import_script(export.SCRIPTS["iql"]).load_policy(path), 11)
+    assert_acts_as(iql.load_policy(path), 11)
 
 
 def test_a_fork_is_exported_with_its_own_actor():
@@ -62,7 +64,7 @@ def test_a_fork_is_exported_with_its_own_actor():
     export.main(["run/last.pt", "--script", "mine.py", *OUT])
     assert_acts_as(mine.load_policy("run/last.pt"), 11)
     with pytest.warns(UserWarning, match="differs from the run's source-"):
-        export.main(["run/last.pt", "--script", str(export.SCRIPTS["td3_bc"]), *OUT])
+        export.main(["run/last.pt", "--script", td3_bc.__file__, *OUT])
 
 
 def test_an_export_that_disagrees_is_not_written():

@@ -5,7 +5,6 @@ python tools/export.py runs/mine/last.pt --out policy.onnx
 
 import hashlib
 import inspect
-import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,10 +17,8 @@ import torch
 import tyro
 from torch import Tensor, nn
 
+from author import script_of
 from output import needs_tools_extra, write_whole
-
-sys.path.append(str(Path(__file__).resolve().parents[1] / "benchmark"))
-from running.scripts import SCRIPTS, author_of, import_script  # noqa: E402
 
 with needs_tools_extra():
     import onnxruntime
@@ -112,14 +109,8 @@ def export(script: ModuleType, args: Args) -> None:
 
 def main(argv: list[str] | None = None) -> None:
     args = tyro.cli(Args, args=argv, description=__doc__)
-    author = author_of(args.checkpoint) or "td3_bc"
-    if not args.script and author not in SCRIPTS:
-        sys.exit(f"error: {args.checkpoint} is from a fork: pass --script with the path of {author}.py")
-    script = import_script(args.script or SCRIPTS[author])
-    try:
+    with script_of(args.checkpoint, args.script) as script:
         export(script, args)
-    except (script.InputError, OSError) as error:
-        sys.exit(f"error: {' '.join(str(error).split())}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ python tools/save_buffer.py runs/mine --out data.hdf5
 """
 
 import io
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -13,10 +12,8 @@ import h5py
 import torch
 import tyro
 
+from author import script_of
 from output import write_whole
-
-sys.path.append(str(Path(__file__).resolve().parents[1] / "benchmark"))
-from running.scripts import SCRIPTS, author_of, import_script  # noqa: E402
 
 
 @dataclass
@@ -56,15 +53,8 @@ def save_buffer(script: ModuleType, args: Args) -> None:
 
 def main(argv: list[str] | None = None) -> None:
     args = tyro.cli(Args, args=argv, description=__doc__)
-    author = author_of(args.run / "last.pt") or "td3"
-    if author != "td3" and not args.script:
-        sys.exit(f"error: {args.run} is a run of {author}.py. If that is a fork of td3.py, pass its path as --script")
-    script = import_script(args.script or SCRIPTS["td3"])
-    try:
-        script.require(script.PAPER == "td3", f"{args.script} is no fork of td3.py")
+    with script_of(args.run / "last.pt", args.script, only="td3") as script:
         save_buffer(script, args)
-    except (script.InputError, OSError) as error:
-        sys.exit(f"error: {' '.join(str(error).split())}")
 
 
 if __name__ == "__main__":

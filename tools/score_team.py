@@ -16,11 +16,11 @@ import gymnasium as gym
 import numpy as np
 import tyro
 
+from author import script_of
 from output import write_whole
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "benchmark"))
 from reporting.tables import markdown  # noqa: E402
-from running.scripts import SCRIPTS, author_of, import_script  # noqa: E402
 
 Episodes = list[dict[str, Any]]
 
@@ -82,7 +82,6 @@ def plain(value: Any) -> Any:
 
 
 def score_team(script: ModuleType, args: Args) -> None:
-    script.require(script.PAPER == "maddpg", f"{args.script} is no fork of maddpg.py")
     script.require(args.episodes > 1, "--episodes must be at least 2")
     script.require(not args.out or args.out.suffix.lower() == ".json", "--out must end in .json")
     script.set_up_torch("cpu")
@@ -95,14 +94,8 @@ def score_team(script: ModuleType, args: Args) -> None:
 
 def main(argv: list[str] | None = None) -> None:
     args = tyro.cli(Args, args=argv, description=__doc__)
-    author = author_of(args.checkpoint) or "maddpg"
-    if author != "maddpg" and not args.script:
-        sys.exit(f"error: {args.checkpoint} is from {author}.py. If that is a fork of maddpg.py, pass it as --script")
-    script = import_script(args.script or SCRIPTS["maddpg"])
-    try:
+    with script_of(args.checkpoint, args.script, only="maddpg") as script:
         score_team(script, args)
-    except (script.InputError, OSError) as error:
-        sys.exit(f"error: {' '.join(str(error).split())}")
 
 
 if __name__ == "__main__":
