@@ -84,3 +84,37 @@ def test_the_pass_takes_a_chain_of_products():
     products.FastProducts()(module.graph)
     module.recompile()
     torch.testing.assert_close(module(*factors), expected, rtol=1e-4, atol=1e-4)
+
+
+needs_bf16 = pytest.mark.skipif(not products.bf16_pays(), reason="needs AVX-512 BF16 without AMX")
+ANY_SIZE = st.integers(0, 70) | st.sampled_from([32, 256])
+
+
+@needs_bf16
+@settings(max_examples=600, deadline=None, derandomize=True, database=None)
+@given(st.tuples(ANY_SIZE, ANY_SIZE, ANY_SIZE), LAYOUT, LAYOUT)
+def test_any_bf16_product_is_the_exact_one_rounded_once(sizes, left_layout, right_layout):
+    rows, inner, columns = sizes
+    torch.manual_seed(sum(sizes))
+    left = laid_out(torch.randint(-99, 100, (rows, inner)).bfloat16(), left_layout)
+    right = laid_out(torch.randint(-99, 100, (inner, columns)).bfloat16(), right_layout)
+    assert torch.equal(products.product_bf16(left, right), (left.double() @ right.double()).bfloat16())
+
+
+@needs_bf16
+@pytest.mark.parametrize("turn", [torch.clone, torch.t])
+@pytest.mark.parametrize("size", [11, 34, 35])
+def test_a_bf16_product_uses_nothing_beyond_its_factors(turn, size):
+    ones = torch.full((64, 64), torch.nan, dtype=torch.bfloat16)
+    ones = turn(ones)[:size, :size].fill_(1)
+    assert torch.equal(products.product_bf16(ones, ones), size * ones)
+
+
+@pytest.mark.parametrize("pays", [False, True])
+def test_the_pass_takes_small_bf16_products_where_that_pays(monkeypatch, pays):
+    monkeypatch.setattr(products, "bf16_pays", lambda: pays)
+    small, large = (torch.empty(size, size, dtype=torch.bfloat16) for size in (256, 512))
+    graph = make_fx(lambda a, b: (a @ a, b @ b), tracing_mode="fake")(small, large).graph
+    products.FastProducts()(graph)
+    targets = [node.target for node in graph.nodes if node.op == "call_function"]
+    assert targets == [products.product_bf16 if pays else torch.ops.aten.mm.default, torch.ops.aten.mm.default]
