@@ -1,4 +1,4 @@
-"""Redraw the tables and figures of the README and docs/results.md: python benchmark/results.py"""
+"""Redraw the tables and figures of the README and the manual: python benchmark/results.py"""
 
 import re
 from pathlib import Path
@@ -42,6 +42,7 @@ def main(sweep: Path | None = None, remake_from: Path | None = None) -> None:
     tables = {
         ROOT / "README.md": evidence.headline_table(results),
         ROOT / "docs/results.md": evidence.baseline_table(results),
+        ROOT / "docs/speed.md": evidence.precision_table(results),
     }
     files = {page: with_table(page, table) for page, table in tables.items()}
     files[RESULTS] = evidence.as_csv(results)

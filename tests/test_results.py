@@ -32,6 +32,17 @@ def test_every_committed_run_is_one_that_the_command_remakes():
     assert evidence.read_results(results.RESULTS).keys() <= planned
 
 
+def test_runs_in_bf16_stand_beside_the_same_seeds_in_float32_and_in_no_other_table():
+    run = evidence.Key("hopper-medium-v2", 10, "td3_bc", "", 0)
+    float32 = {run._replace(seed=seed): {10: score} for seed, score in enumerate([40.0, 42.0, 90.0])}
+    float32[run._replace(algorithm="rebrac")] = {10: 1.0}
+    bf16 = {run._replace(settings="precision=bf16", seed=seed): {10: 50.0 + 4 * seed} for seed in (0, 1, 5)}
+    rows = evidence.precision_table(float32 | bf16).splitlines()[2:]
+    assert rows == ["| hopper-medium-v2 | TD3+BC | 10 | 2 | 41.0 ± 1.4 | 52.0 ± 2.8 |"]
+    for table in (evidence.headline_table, evidence.baseline_table):
+        assert table(float32 | bf16) == table(float32)
+
+
 def test_the_cloner_is_the_manuals_recipe_and_steps_as_alpha_zero_does():
     cloner = fork(RECIPES["Cloning alone"])
     assert experiments.write_cloner(Path()).read_bytes() == Path("mine.py").read_bytes()

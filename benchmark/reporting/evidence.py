@@ -1,4 +1,4 @@
-"""The project's own results on regenerated data, as the tables and figures of the README and docs/results.md."""
+"""The project's own results on regenerated data, as the tables and figures of the README and the manual."""
 
 import csv
 import io
@@ -15,6 +15,7 @@ from running.variants import describe
 
 HEADLINE = {"td3_bc": "TD3+BC", "iql": "IQL", "bc": "Cloning"}
 BASELINES = {"rebrac": "ReBRAC", "fql": "FQL", "gciql": "GCIQL"}
+BF16 = "precision=bf16"
 
 
 class Key(NamedTuple):
@@ -37,12 +38,12 @@ def read_results(path: Path) -> Results:
 
 
 def read_sweep(folder: Path) -> Results:
-    """The finished runs on files named *regenerated*. Those of the README must have the paper's settings."""
+    """The finished runs on files named *regenerated*. Those in HEADLINE may change only the precision."""
     results = {}
     for run in read_runs(folder)[0]:
         config = run.config
         settings = describe({key: value for key, value in run.changes.items() if key != "max_timesteps"})
-        wanted = config["script"] in BASELINES or config["script"] in HEADLINE and not settings
+        wanted = config["script"] in BASELINES or config["script"] in HEADLINE and settings in ("", BF16)
         if wanted and run.finished and "regenerated" in str(config["dataset"]):
             key = Key(run.task, config["max_timesteps"], config["script"], settings, config["seed"])
             results[key] = {step: round(score, 2) for step, score in run.curve.items()}
@@ -61,7 +62,9 @@ def as_csv(results: Results) -> bytes:
 def by_cell(results: Results) -> dict[tuple[str, int], dict[str, list[Curve]]]:
     """The README's runs by dataset and updates, longest first, and then by algorithm."""
     cells: dict[tuple[str, int], dict[str, list[Curve]]] = {}
-    keys = [key for algorithm in HEADLINE for key in sorted(results) if key.algorithm == algorithm]
+    keys = [
+        key for algorithm in HEADLINE for key in sorted(results) if (key.algorithm, key.settings) == (algorithm, "")
+    ]
     for key in sorted(keys, key=lambda key: (-key.updates, key.dataset)):
         cells.setdefault((key.dataset, key.updates), {}).setdefault(key.algorithm, []).append(results[key])
     return cells
@@ -97,15 +100,29 @@ def headline_figure(results: Results) -> bytes:
     return draw(panels)
 
 
+def precision_table(results: Results) -> str:
+    """Each cell that has runs in bf16, beside the same seeds in float32."""
+    pairs: dict[tuple[str, str, int], list[tuple[float, float]]] = {}
+    for key in sorted(results):
+        twin = key._replace(settings="")
+        if key.settings == BF16 and twin in results:
+            pair = score(results[twin], key.algorithm), score(results[key], key.algorithm)
+            pairs.setdefault((key.dataset, key.algorithm, key.updates), []).append(pair)
+    rows = []
+    for (dataset, algorithm, updates), seeds in pairs.items():
+        scores = [summary(list(column)) for column in zip(*seeds, strict=True)]
+        rows.append([dataset, HEADLINE[algorithm], f"{updates:,}", str(len(seeds)), *scores])
+    return markdown(["Regenerated data", "Algorithm", "Updates", "Seeds", "Float32", "bf16"], rows)
+
+
 def baseline_runs(results: Results) -> list[Key]:
     return [key for algorithm in BASELINES for key in sorted(results) if key.algorithm == algorithm]
 
 
 def rivals(results: Results, run: Key, algorithm: str) -> list[Curve]:
     """The curves of TD3+BC or cloning, up to the length of `run`. Neither has a schedule, so that is a shorter run."""
-    same = {
-        key.seed: results[key] for key in sorted(results) if (key.dataset, key.algorithm) == (run.dataset, algorithm)
-    }
+    rival = (run.dataset, algorithm, "")
+    same = {key.seed: results[key] for key in sorted(results) if (key.dataset, key.algorithm, key.settings) == rival}
     return [{step: score for step, score in curve.items() if step <= run.updates} for curve in same.values()]
 
 

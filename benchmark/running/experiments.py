@@ -12,6 +12,7 @@ GCIQL = "--batch-size 256 --hidden-sizes 128 128 128 --eval-freq 20000 --eval-ep
 SWEEPS = [  # script, tasks, seeds, updates and other flags
     *[(script, CHEETAH, "0", 1_000_000, "") for script in ("td3_bc", "iql")],
     *[(script, ROBOTS, "0 1 2", 100_000, "") for script in ("td3_bc", "iql", "bc")],
+    *[(script, ROBOTS[:2], "0 1 2", 100_000, "--precision bf16") for script in ("td3_bc", "iql")],
     ("rebrac", CHEETAH, "0", 50_000, "--batch-size 256"),
     ("rebrac", CHEETAH, "0", 20_000, "--batch-size 256 --actor-bc-coef 0.05"),
     ("fql", CHEETAH, "1", 20_000, f"{FQL} --alpha 3"),
