@@ -43,10 +43,11 @@ def test_runs_in_bf16_stand_beside_the_same_seeds_in_float32_and_in_no_other_tab
         assert table(float32 | bf16) == table(float32)
 
 
-def test_a_baseline_stands_beside_only_the_rivals_that_ran_as_long():
+def test_a_baseline_stands_beside_the_shortest_rivals_that_ran_as_long():
     short = evidence.Key("hopper-medium-v2", 10, "td3_bc", "", 1)
     runs = {short: {10: 90.0}, short._replace(algorithm="bc"): {10: 80.0}}
     runs[short._replace(updates=30, seed=0)] = {10: 30.0, 20: 40.0, 30: 50.0}
+    runs[short._replace(updates=40, seed=0)] = dict.fromkeys((10, 20, 30, 40), 70.0)
     runs[short._replace(updates=20, algorithm="rebrac")] = {10: 1.0, 20: 2.0}
     assert "| 20 | 1 | 2.0 | 40.0 | not run |" in evidence.baseline_table(runs)
 

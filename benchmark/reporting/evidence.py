@@ -122,7 +122,7 @@ def baseline_runs(results: Results) -> list[Key]:
 def rivals(results: Results, run: Key, algorithm: str) -> list[Curve]:
     """The curves of TD3+BC or cloning, up to the length of `run`. Neither has a schedule, so that is a shorter run."""
     rival = (run.dataset, algorithm, "")
-    long_enough = [key for key in sorted(results) if key.updates >= run.updates]
+    long_enough = [key for key in sorted(results, reverse=True) if key.updates >= run.updates]  # a seed's shortest wins
     same = {key.seed: results[key] for key in long_enough if (key.dataset, key.algorithm, key.settings) == rival}
     return [{step: score for step, score in curve.items() if step <= run.updates} for curve in same.values()]
 

@@ -16,6 +16,7 @@ SWEEPS = [  # script, tasks, seeds, updates and other flags
     ("rebrac", CHEETAH, "0", 50_000, "--batch-size 256"),
     ("rebrac", CHEETAH, "0", 20_000, "--batch-size 256 --actor-bc-coef 0.05"),
     *[("fql", CHEETAH, "1", 30_000, f"{FQL} --alpha {alpha}") for alpha in (0.03, 0.3, 3)],
+    ("fql", CHEETAH, "0", 100_000, f"{FQL} --alpha 0.3"),
     ("gciql", [MAZE], "0", 100_000, GCIQL),
 ]
 BATCH_END = '        next_obs = batch["next_observations"]\n'
