@@ -19,6 +19,7 @@ def test_the_docs_tables_are_the_committed_results():
     committed = evidence.read_results(results.RESULTS)
     assert evidence.headline_table(committed) in (ROOT / "README.md").read_text(encoding="utf-8")
     assert evidence.baseline_table(committed) in (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    assert evidence.precision_table(committed) in (ROOT / "docs/speed.md").read_text(encoding="utf-8")
 
 
 def test_every_committed_run_is_one_that_the_command_remakes():
