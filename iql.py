@@ -9,49 +9,46 @@ Kostrikov, Nair and Levine, "Offline Reinforcement Learning with Implicit Q-Lear
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#     "torch>=2.13", "gymnasium[mujoco]>=1.4", "mujoco>=3.17", "numpy>=2", "tyro>=1.0", "wandb>=0.32",
-#     "h5py>=3.11", "hdf5plugin>=5", "requests>=2.32", "tqdm>=4.66", "imageio>=2.36", "imageio-ffmpeg>=0.5",
-#     "filelock>=3.16", "psutil>=6",
+#     "torch>=2.6", "gymnasium[mujoco]>=1.4", "mujoco>=3.17", "numpy>=2", "tyro>=1.0", "wandb>=0.32",
+#     "tqdm>=4.66", "h5py>=3.11", "requests>=2.32",
 # ]
 # ///
 
+import codecs
 import copy
 import csv
 import hashlib
-import importlib
-import io
-import json
 import math
 import os
 import re
-import shlex
 import sys
 import time
 import warnings
-import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, fields
-from functools import partial
+from dataclasses import asdict, dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import IO, Annotated, Any, Literal
-from unittest.mock import Mock
 
 import torch._dynamo  # before mujoco, as Triton crashes if MUJOCO_GL=osmesa has been loaded first  # isort: skip
-import filelock
 import gymnasium as gym
 import h5py
-import hdf5plugin  # noqa: F401, as importing it teaches h5py zstd, Blosc and other compressions
-import imageio
 import mujoco
 import numpy as np
-import psutil
 import requests
 import torch
 import tyro
 import wandb
 from torch import Tensor, nn
 from tqdm import tqdm, trange
+
+try:
+    from plain_offline_rl.extras import Extras
+
+    extras: Any = Extras(globals())  # optional: more tasks and file layouts, --compile, and checks of your input
+except ModuleNotFoundError:
+    extras = None
 
 PAPER = "iql"  # the report scores this script, or a fork of it, by that paper's protocol
 
@@ -103,8 +100,9 @@ class Args:
     init_from: str | None = None  # start a new run from this checkpoint's weights
 
 
-def paper_settings(family: str) -> Args:
-    """The defaults for the ids that start with `family`."""
+def task_settings(task: str) -> Args:
+    """The defaults for one id."""
+    family = "ogbench" if "singletask" in task else task.split("-")[0]
     if family in ("hopper", "halfcheetah", "walker2d"):
         return Args(normalize_reward=True)
     if family == "antmaze":
@@ -112,11 +110,6 @@ def paper_settings(family: str) -> Args:
     if family in ("kitchen", "pen", "door", "hammer", "relocate"):
         return Args(beta=0.5, dropout=0.1)
     return Args()
-
-
-def task_settings(task: str) -> Args:
-    """The defaults for one id. The paper tuned nothing by dataset."""
-    return paper_settings("ogbench" if "singletask" in task else task.split("-")[0])
 
 
 def prepare(data: Tensors, args: Args) -> Tensors:
@@ -157,17 +150,16 @@ ACTIVATIONS = {
 
 
 def mlp(inputs: int, outputs: int, args: Args, layer_norm: bool = False, dropout: float = 0.0) -> nn.Sequential:
-    hidden_layer = BFloat16Linear if args.precision == "bf16" else nn.Linear
     net = nn.Sequential()
     for width in args.hidden_sizes:
-        net.append(hidden_layer(inputs, width))
+        net.append(nn.Linear(inputs, width))
         if layer_norm:
             net.append(nn.LayerNorm(width))
         net.append(ACTIVATIONS[args.activation]())
         if dropout:
             net.append(nn.Dropout(dropout))
         inputs = width
-    return net.append(Linear(inputs, outputs))
+    return net.append(nn.Linear(inputs, outputs))
 
 
 def q_values(critics: Iterable[nn.Module], obs: Tensor, action: Tensor) -> Tensor:
@@ -249,49 +241,29 @@ class Agent(nn.Module):
         }
 
 
-def fit(agent: Agent, data: Tensors, envs: list[Env], run: wandb.Run, folder: Path, checkpoint: Checkpoint) -> None:
+def fit(agent: Agent, data: Tensors, progress: "Progress") -> None:
     """The training loop. A new run starts at step 0, which only scores the untrained agent."""
-    args = Args(**checkpoint["args"])
-    update = compile_update(agent, data, args.device) if args.compile else agent.update
-    progress = Progress(run, folder, checkpoint)
+    args = agent.args
+    checkpoint = progress.checkpoint
     metrics: Tensors = {}
     for step in progress.steps:
         if step > 0:
             switches = agent.schedule(step)
-            metrics |= update(data, *switches)
+            metrics |= agent.update(data, *switches)
 
         evaluating = step % args.eval_freq == 0 or step == args.max_timesteps
         if evaluating or step % args.log_freq == 0:
             progress.log_losses(step, metrics, agent)
         if evaluating:
             checkpoint |= snapshot(agent, args.device)
-            result = evaluate(make_policy(checkpoint), envs, args.seed)
+            result = evaluate(make_policy(checkpoint), args)
             progress.record(step, result)
 
 
 # ======== The algorithm ends here. Each section below is identical in every script that has it. ========
 
 
-# ---- Errors
-class InputError(ValueError):
-    """A fault in what the user gave us. `main` prints it as one line; any other exception keeps its traceback."""
-
-
-@contextmanager
-def blame(subject: object, faults: Any = (OSError, ValueError, RuntimeError)) -> Iterator[None]:
-    """Report `faults` raised inside as a fault of `subject`: a file, a flag or an id. Anything else is a bug."""
-    try:
-        yield
-    except faults as error:
-        raise InputError(f"{subject}: {error}") from error
-
-
-def require(condition: object, complaint: str) -> None:
-    if not condition:
-        raise InputError(complaint)
-
-
-# ---- Optimisation
+# ---- Helpers
 def minimize(loss: Tensor, optimizer: torch.optim.Optimizer, max_norm: float | None = None) -> None:
     """Backward pass and step, for this optimiser's parameters alone. `max_norm` clips their gradient."""
     params = [param for group in optimizer.param_groups for param in group["params"] if param.requires_grad]
@@ -308,52 +280,30 @@ def polyak(target: nn.Module, source: nn.Module, tau: float) -> None:
         old.lerp_(new, tau)
 
 
-# ---- Precision and compiling
-Linear = nn.Linear  # the float32 counterpart of the layer below
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        sys.exit(f"error: {complaint}")
 
 
-class BFloat16Linear(nn.Linear):
-    """Only the product is in bfloat16, and only while training."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
-            return super().forward(x)
-        product = x.bfloat16() @ self.weight.bfloat16().T
-        return product.float() if self.bias is None else product + self.bias
+def extras_for(feature: str) -> Any:
+    """The optional package. Without it, a feature that it holds is refused, and never done some other way."""
+    require(extras, f"{feature} needs plain-offline-rl: run `pip install -r requirements.txt` in a clone of it")
+    return extras
 
 
-def compile_update(agent: Agent, data: Tensors, device: str) -> Callable[..., Tensors]:
-    """A faster `agent.update`, which draws the same random numbers."""
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """A file that replaces `path` only once it is whole, so that a kill or a full disk leaves the old one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
     try:
-        import fast_update
-    except ModuleNotFoundError:
-        return torch.compile(agent.update, options={"fallback_random": True})
-    return fast_update.compile_update(agent, data, device)
-
-
-def check_device(args: Args) -> None:
-    with blame(f"--device {args.device}", Exception):
-        probe = torch.zeros(1, device=args.device)
-    with blame("--compile needs a C++ compiler, such as g++"):
-        torch.compile(torch.neg, disable=not args.compile)(probe)
-    has_bf16 = torch.cuda.is_bf16_supported(False) if probe.is_cuda else HAS_BF16
-    if args.precision == "bf16" and not has_bf16:
-        warnings.warn(f"this {args.device} has no bf16 instructions, so --precision bf16 slows it down")
-
-
-# ---- CPU settings
-HAS_BF16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))  # on x86 and on Arm
-
-
-def set_up_torch(device: str) -> None:
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(1)  # more gain little on networks this small, and cost much when runs share the cores
-    torch.set_flush_denormal(True)  # Adam's moments for dead units decay to sizes that some CPUs are slow at
-    if device == "cpu" and HAS_BF16:
-        torch.set_float32_matmul_precision("medium")  # hands products to oneDNN, which is twice as fast on AMD's CPUs
-        thirds = torch.eye(256) / 3
-        if not thirds.equal(thirds @ torch.eye(256)):  # on others it would round them
-            torch.set_float32_matmul_precision("highest")
+        with draft.open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 # ---- Task
@@ -362,7 +312,7 @@ ROBOTS = {  # Gymnasium's id, the model that D4RL used, and D4RL's random and ex
     "halfcheetah": ("HalfCheetah-v5", "half_cheetah.xml", (-280.178953, 12135.0)),
     "walker2d": ("Walker2d-v5", "walker2d.xml", (1.629008, 4592.3)),
 }
-LOCOMOTION_ID = rf"({'|'.join(ROBOTS)})-(random|medium|expert|medium-replay|medium-expert|full-replay)-v2"
+LOCOMOTION = "(hopper|halfcheetah|walker2d)-(random|medium|expert|medium-replay|medium-expert|full-replay)-v2"
 
 
 class D4RLPhysics(gym.Wrapper):
@@ -397,208 +347,83 @@ class D4RLPhysics(gym.Wrapper):
         return obs, reward, terminated, truncated, info
 
 
-def more_tasks() -> Any:
-    with blame("needs offline_tasks, which plain-offline-rl's requirements.txt installs", ImportError):
-        return importlib.import_module("offline_tasks")
-
-
 def make_env(env_id: str, render_mode: str | None = None) -> Env:
-    """The environment that scores are measured in. Its metadata has any reference scores and official dataset."""
+    """The environment that scores are measured in. Its metadata has the reference scores and the official dataset."""
+    if not re.fullmatch(LOCOMOTION, env_id):
+        return extras_for(f"--env {env_id}").make_env(env_id, render_mode)
     mujoco.set_mju_user_warning(warnings.warn)  # instead of a log file in the working folder
     warnings.filterwarnings("ignore", message=".*settotalmass")
-    locomotion = re.fullmatch(LOCOMOTION_ID, env_id)
-    if locomotion:
-        robot, kind = locomotion.groups()
-        gym_id, xml_file, scores = ROBOTS[robot]
-        env: Env = gym.make(gym_id, xml_file=xml_file, render_mode=render_mode, camera_name="track")
-        env = D4RLPhysics(env)
-        url = (
-            f"http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2/{robot}_{kind.replace('-', '_')}-v2.hdf5"
-        )
-        env.metadata = env.metadata | {"reference_scores": scores, "dataset_url": url}
-    elif env_id in gym.registry or ":" in env_id:
-        options: Row = {"render_mode": render_mode} if render_mode else {}
-        env = gym.make(env_id, disable_env_checker=True, **options)  # the checker breaks if `reset` has to try twice
-    else:
-        env = more_tasks().make(env_id, render_mode)
-
-    for space in (env.observation_space, env.action_space):
-        flat = isinstance(space, gym.spaces.Box) and len(space.shape) == 1
-        require(flat, f"needs flat Box spaces, but has {space}")
-    require(env.action_space.is_bounded(), "needs bounded actions")
+    gym_id, xml_file, scores = ROBOTS[env_id.split("-")[0]]
+    env = D4RLPhysics(gym.make(gym_id, xml_file=xml_file, render_mode=render_mode, camera_name="track"))
+    name = env_id.replace("-", "_").replace("_v2", "-v2.hdf5")
+    url = f"https://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2/{name}"
+    env.metadata = env.metadata | {"reference_scores": scores, "dataset_url": url}
     return env
 
 
 # ---- Dataset
-SPELLINGS = {  # each column that we read, and its keys in other tools' files
-    "observations": "",
-    "actions": "",
-    "rewards": "",
-    "next_observations": "next_observation next_obs next_states",
-    "masks": "mask not_dones not_done",  # 0 exactly where bootstrapping stops
-    "terminals": "terminal terminations terminated",
-    "dones": "done",  # which may include time limits
-    "timeouts": "timeout truncations truncated",
-    "episode_terminals": "dones_float",  # an end of either kind
-}
-TELLING = "(?i)term|done|trunc|time.?(out|limit)|mask|discount|start|end|first|last|next|obs|state"  # in a key's name
-
-
-def download(url: str) -> Path:
-    """The file's place in D4RL's own cache, after fetching it if it is not there."""
-    host, name = url.replace("http:", "https:").rsplit("/", 1)
-    path = Path(os.getenv("D4RL_DATASET_DIR", "~/.d4rl/datasets"), name).expanduser()
-    if path.exists():
-        return path
-    hosts = os.getenv("D4RL_MIRROR") or f"{host} https://huggingface.co/datasets/imone/D4RL/resolve/main"
-    failures = []
-    for host in hosts.split():
-        source = f"{host.rstrip('/')}/{name}"
-        print("Downloading", source)
-        try:
-            with requests.get(source, stream=True, timeout=30) as response, atomic_write(path) as file:
-                response.raise_for_status()
-                megabytes = math.ceil(int(response.headers.get("Content-Length", 0)) / 10**6)
-                chunks = response.iter_content(10**6)
-                file.writelines(tqdm(chunks, total=megabytes, unit="MB", disable=None))
-                h5py.File(file).close()  # an error page or a cut file does not open
-            return path
-        except OSError as error:
-            failures.append(f"{source} ({error})")
-    raise InputError(f"could not download {' or '.join(failures)}. Get the file by hand and save it as {path}")
+MIRROR = "https://huggingface.co/datasets/imone/D4RL/resolve/main"
+AXES = {"observations": 2, "actions": 2, "rewards": 1, "next_observations": 2, "terminals": 1, "timeouts": 1}
 
 
 def find_dataset(args: Args, env: Env) -> Path:
-    path = args.dataset or env.metadata.get("dataset_path")
-    url = env.metadata.get("dataset_url")
-    require(path or url, f"--env {args.env} has no dataset of its own: give --dataset FILE")
-    fetch = env.metadata.get("download", download)
-    with blame(f"--env {args.env}", OSError):
-        return Path(path or fetch(url)).expanduser()
+    """Your file, or else the official one, which is downloaded once into D4RL's own cache."""
+    if args.dataset:
+        return Path(args.dataset).expanduser()
+    if extras:
+        return extras.official_dataset(args, env)  # the same file, with a progress bar, or another task's
+    official, name = env.metadata["dataset_url"].rsplit("/", 1)
+    path = Path(os.getenv("D4RL_DATASET_DIR", "~/.d4rl/datasets"), name).expanduser()
+    for host in os.getenv("D4RL_MIRROR", f"{official} {MIRROR}").split():
+        if not path.exists():
+            print("Downloading", name, "from", host)
+            with suppress(OSError), atomic_write(path) as file:
+                file.write(requests.get(f"{host}/{name}", timeout=30).content)
+                h5py.File(file).close()  # an error page or a cut file does not open
+    require(path.exists(), f"could not download {name}. Get the file by hand and save it as {path}")
+    return path
 
 
-def open_dataset(path: Path) -> Any:
-    """Neither reader unpickles."""
-    require(path.suffix.lower() not in (".csv", ".parquet"), "is a table: make it a dataset with tools/convert.py")
-    reader: Any = np.lib.npyio.NpzFile if path.suffix.lower() == ".npz" else h5py.File
-    return reader(path)
-
-
-def find_keys(file: Any) -> dict[str, str]:
-    """The key of each column that the file has."""
-    keys: dict[str, str] = {}
-    for name, others in SPELLINGS.items():
-        for key in filter(file.__contains__, [name, *others.split()]):
-            keys.setdefault(name, key)
-    for name in ("observations", "actions", "rewards"):
-        require(name in keys, f"no key '{name}' among {list(file)[:10]}")
-    for key in sorted({*file} - {*keys.values()}):
-        if re.search(TELLING, key):
-            warnings.warn(f"the dataset's key '{key}' is not used. If it should be, rename it to one of {[*SPELLINGS]}")
-    return keys
-
-
-def read_columns(path: Path, env: Env) -> Arrays:
-    """The columns that we know, under our names, as checked float32 arrays."""
-    vectors = {
-        "observations": env.observation_space.shape,
-        "next_observations": env.observation_space.shape,
-        "actions": env.action_space.shape,
-    }
-    columns: Arrays = {}
-    with open_dataset(path) as stored:
-        file = env.metadata["convert"](stored) if "convert" in env.metadata else stored
-        keys = find_keys(file)
-        with blame("rewards", Exception):
-            rows = len(file["rewards"])
-        require(rows, "has no rows")
-        row_bytes = 4 * (np.sum([*vectors.values()]) + 3)
-        needed = rows / 1e9 * row_bytes
-        free = psutil.virtual_memory().available / 1e9
-        require(needed < free, f"its {rows:,} rows need {needed:,.1f} GB of memory, but {free:.1f} GB are free")
-        for name, key in keys.items():
-            shape = rows, *vectors.get(name, ())
-            with blame(key, Exception), np.errstate(over="ignore"):
-                column = file[key]
-                fits = column.shape in (shape, (*shape, 1)) or (*column.shape, 1) == shape
-                require(fits, f"has shape {column.shape}, but the task needs {shape} for {rows} rewards")
-                column = column[()].astype(np.float32, order="C", casting="same_kind", copy=False)
-            finite = np.isfinite(column)
-            require(finite.all(), f"{key}: NaN or infinity in row {finite.argmin() * rows // finite.size}")
-            columns[name] = column.reshape(shape)
-    filled = any(columns[name][-1].any() for name in columns if name != "masks")
-    require(filled, "ends in a row of zeros, as a buffer does that was saved with its unfilled rows. Cut those off")
-    return columns
-
-
-def find_ends(file: Arrays, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows that are terminations, that are time limits, and that end an episode in any way."""
-    names = file.keys() & {"terminals", "dones", "timeouts", "episode_terminals"}
-    flags = {name: file[name] != 0 for name in names}
-    if "masks" in file:
-        flags["masks"] = file["masks"] == 0
-    deciding = next(filter(flags.__contains__, ["masks", "terminals", "dones"]), "")
-    require(deciding, "no key 'terminals', 'dones' or 'masks'")
-    terminals = flags[deciding]
-    ends = np.any([*flags.values()], 0)
-    timeouts = flags.get("timeouts", False) | ends & ~terminals
-    in_doubt = "timeouts" not in flags and not timeouts.any()
-    if "next_observations" in file:
-        in_doubt &= deciding == "dones"
-        for end, start in zip(file["next_observations"].T, file["observations"].T, strict=True):  # takes little memory
-            ends[:-1] |= abs(end[:-1] - start[1:]) > 1e-6
-    if in_doubt:
-        guess = f"after the task's {limit} steps" if limit else "never"
-        warnings.warn(f"the dataset has no 'timeouts', so an episode is taken to reach its time limit {guess}")
-        rows = np.arange(len(ends))
-        starts = np.maximum.accumulate(rows * np.roll(ends, 1))
-        timeouts = (rows + 1 - starts) % (limit or math.inf) == 0
-    if deciding == "dones":
-        terminals = terminals & ~timeouts
-    return terminals, timeouts, ends | timeouts
+def has_d4rl_layout(path: str | Path) -> bool:
+    with suppress(OSError), h5py.File(path) as file:
+        columns = [key for key in file if isinstance(file[key], h5py.Dataset)]
+        return {key: file[key].ndim for key in columns} == AXES
+    return False
 
 
 def load_dataset(path: str | Path, env: Env) -> Arrays:
     """A file's transitions in file order, before any normalisation. `terminals` never marks a time limit."""
-    with blame(path, (OSError, InputError, zipfile.BadZipFile)):
-        file = read_columns(Path(path), env)
-        terminals, timeouts, ends = find_ends(file, time_limit(env))
-    data = {key: file.pop(key) for key in ("observations", "actions", "rewards")}
-    data["terminals"] = terminals
-    data["episode_ends"] = ends
-    if "next_observations" in file:
-        data["next_observations"] = file["next_observations"]
-    else:  # the following row has the next observation, except after a time limit
-        rows = np.flatnonzero(~timeouts[:-1])
-        require(len(rows), f"{path}: no row has a next observation")
-        data["episode_ends"][:-1] |= timeouts[1:]
-        following = data["observations"][rows + 1]
-        data = {key: data.pop(key)[rows] for key in list(data)}
-        data["next_observations"] = following
-
-    data["episode_ends"][-1] = True
-    outside = (data["actions"] < env.action_space.low) | (data["actions"] > env.action_space.high)
-    if outside.any():
-        warnings.warn(f"{path} has actions outside the task's range; they are left as they are")
-    return data
+    if not has_d4rl_layout(path):
+        return extras_for(f"{path} is missing or not laid out as D4RL v2. Reading it").load_dataset(path, env)
+    if extras:
+        extras.check_dataset(path, env)
+    with h5py.File(path) as file:
+        data = {key: np.asarray(file[key], np.float32) for key in AXES}
+    data["terminals"] = data["terminals"] != 0
+    ends = data["terminals"] | (data.pop("timeouts") != 0)
+    jumps = abs(data["next_observations"][:-1] - data["observations"][1:]) > 1e-6
+    return data | {"episode_ends": ends | np.append(jumps.any(1), True)}
 
 
-def load_tensors(path: Path, env: Env, args: Args, kept: Tensors | None = None) -> tuple[Tensors, Tensors]:
-    """The dataset in the agent's units on the device, and their scaling, which may be `kept` from a checkpoint."""
-    columns = load_dataset(path, env)
-    data = {key: torch.from_numpy(column).float() for key, column in columns.items()}
+# ---- Tensors
+def load_tensors(env: Env, args: Args, checkpoint: Checkpoint) -> Tensors:
+    """The dataset on the device, in the agent's units. A new run finds those here, and a resumed one keeps its own."""
+    path = find_dataset(args, env)
+    data = {key: torch.from_numpy(column).float() for key, column in load_dataset(path, env).items()}
+    with path.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    require(checkpoint.setdefault("dataset_sha256", sha256) == sha256, "cannot resume: the dataset's contents differ")
+    print(f"Dataset  {path}, {len(data['actions']):,} rows")
+
     scaling = find_scaling(env)
     if args.normalize:
         std, mean = torch.std_mean(data["observations"], 0, correction=0)
         scaling |= {"obs_mean": mean, "obs_std": std + 1e-3}
-    if kept:
-        if not kept["action_radius"].cpu().equal(scaling["action_radius"]):
-            warnings.warn("the task's range of actions is not the checkpoint's, which this run keeps")
-        scaling = {key: value.cpu() for key, value in kept.items()}
+    scaling = checkpoint.setdefault("scaling", scaling)
     for key in ("observations", "next_observations"):
         data[key].sub_(scaling["obs_mean"]).div_(scaling["obs_std"])
     data["actions"].sub_(scaling["action_center"]).div_(scaling["action_radius"])
-    return {key: column.to(args.device) for key, column in data.items()}, scaling
+    return {key: column.to(args.device) for key, column in data.items()}
 
 
 # ---- Policy
@@ -611,6 +436,7 @@ def find_scaling(env: Env) -> Tensors:
         "obs_std": torch.ones(env.observation_space.shape),
         "action_center": (high + low) / 2,
         "action_radius": (high - low) / 2,
+        "action_limits": torch.stack([low, high]),
     }
 
 
@@ -618,182 +444,83 @@ def find_scaling(env: Env) -> Tensors:
 def make_policy(checkpoint: Checkpoint) -> Policy:
     """A copy of the actor on the CPU, from a raw observation and any goal, or batches of them, to the task's action."""
     agent = Agent(checkpoint["shapes"], Args(**checkpoint["args"])).cpu().eval()
-    restore(agent, "cpu", checkpoint)
+    restore(agent, checkpoint)
     scaling = checkpoint["scaling"]
+    limits = scaling.get("action_limits", [-math.inf, math.inf])  # version 0.1 stored none
 
     @torch.inference_mode()
     def policy(obs: np.ndarray, *goal: np.ndarray) -> np.ndarray:
         raw = torch.from_numpy(np.array([obs, *goal], np.float32))
         inputs = (raw - scaling["obs_mean"]) / scaling["obs_std"]
         actions = agent.actor(*map(torch.atleast_2d, inputs))
-        actions = (scaling["action_center"] + scaling["action_radius"] * actions).numpy()
+        actions = scaling["action_center"] + scaling["action_radius"] * actions
+        actions = actions.clamp(*limits).numpy()
         return actions if np.ndim(obs) > 1 else actions[0]
 
     return policy
 
 
-def check_sizes(checkpoint: Checkpoint, env: Env) -> None:
-    sizes = env.observation_space.shape + env.action_space.shape
-    trained = len(checkpoint["scaling"]["obs_mean"]), len(checkpoint["scaling"]["action_center"])
-    require(sizes == trained, f"the task has observations and actions of sizes {sizes}, but the checkpoint {trained}")
-
-
 # ---- Evaluation
-def time_limit(env: Env) -> int:
-    """In steps, or 0 if there is none."""
-    return getattr(env.spec, "max_episode_steps", None) or 0
-
-
-def reset(env: Env, seed: int, episode: int) -> list[np.ndarray]:
-    """The first inputs of the policy: the observation, and any goal."""
-    try:
-        obs, info = env.reset(seed=(seed << 32) + episode)
-    except (ValueError, TypeError, OverflowError):  # its generator takes only 32 bits, as NumPy's RandomState does
-        short = np.random.SeedSequence([seed, episode]).generate_state(1)
-        obs, info = env.reset(seed=short.item())
-    if not env.metadata.get("goals"):
-        return [obs]
-    require(
-        np.shape(info.get("goal")) == np.shape(obs), "the task's reset must put a whole observation in info['goal']"
-    )
-    return [obs, info["goal"]]
-
-
-def play(policy: Policy, envs: dict[int, Env], seed: int) -> list[Row]:
-    """The episodes with these numbers, side by side."""
-    running = {i: reset(env, seed, i) for i, env in envs.items()}
-    episodes: dict[int, Row] = {i: {"return": 0.0, "steps": 0} for i in envs}
-    for _ in range(max(100_000, *map(time_limit, envs.values()))):
-        actions = policy(*np.stack([*running.values()], 1))
+@torch.random.fork_rng(devices=[])  # an actor that samples must not move the run's random state
+def evaluate(policy: Policy, args: Args) -> Row:
+    """Play the episodes side by side. Their start states depend on the seed, and no two seeds share one."""
+    if not re.fullmatch(LOCOMOTION, args.env):
+        return extras_for(f"--env {args.env}").evaluate(policy, args)
+    torch.default_generator.manual_seed(args.seed)
+    envs = [make_task(args) for _ in range(args.eval_episodes)]
+    running = {i: env.reset(seed=(args.seed << 32) + i)[0] for i, env in enumerate(envs)}
+    returns = np.zeros(len(envs))
+    steps = 0
+    while running:
+        actions = policy(np.stack([*running.values()]))
         for i, action in zip(list(running), actions, strict=True):
-            running[i][0], reward, terminated, truncated, info = envs[i].step(action)
-            episodes[i]["return"] += np.float64(reward)
-            episodes[i]["steps"] += 1
-            if "success" in info:
-                episodes[i]["success"] = episodes[i].get("success") or bool(info["success"])
+            running[i], reward, terminated, truncated, _ = envs[i].step(action)
+            returns[i] += reward
+            steps += 1
             if terminated or truncated:
                 del running[i]
-        if not running:
-            break
-    else:
-        warnings.warn("episodes were cut at 100,000 steps: register the environment with max_episode_steps")
-    return [*episodes.values()]
 
-
-@torch.random.fork_rng(devices=[])  # an actor that samples must not move the run's random state
-def evaluate(policy: Policy, envs: list[Env], seed: int) -> Row:
-    """One episode in each environment. The start states depend on `seed`, and no two seeds share one."""
-    if "blank_result" in envs[0].metadata:  # there is no simulator
-        return envs[0].metadata["blank_result"]
-    torch.default_generator.manual_seed(seed)
-    at_once = envs[0].metadata.get("at_once", len(envs))
-    episodes = []
-    for first in range(0, len(envs), at_once):
-        episodes += play(policy, dict(enumerate(envs[first : first + at_once], first)), seed)
-
-    returns = np.array([episode["return"] for episode in episodes])
-    successes = [episode["success"] for episode in episodes if "success" in episode]
-    scores = np.array(successes) if envs[0].metadata.get("scored_by_success") else returns
-    random, expert = envs[0].metadata.get("reference_scores") or (None, None)
+    mean = returns.mean().item()
+    std = returns.std().item()
+    random, expert = envs[0].metadata["reference_scores"]
     return {
-        "return_mean": float(returns.mean()),
-        "return_std": float(returns.std()),
-        "normalized_score": None if random is None else 100 * (float(scores.mean()) - random) / (expert - random),
-        "normalized_score_std": None if random is None else 100 * float(scores.std()) / (expert - random),
-        "episode_length": sum(episode["steps"] for episode in episodes) / len(envs),
-        "success_rate": sum(successes) / len(envs) if successes else None,
+        "return_mean": mean,
+        "return_std": std,
+        "normalized_score": 100 * (mean - random) / (expert - random),
+        "normalized_score_std": 100 * std / (expert - random),
+        "episode_length": steps / len(envs),
+        "success_rate": None,
     }
 
 
-# ---- Scoring a checkpoint
+# ---- Checkpoints
+SCRIPT = Path(__file__).stem
+MAY_CHANGE_ON_RESUME = {"dataset", "run_dir", "resume", "max_timesteps", "device", "compile", "precision"}
+MAY_CHANGE_ON_RESUME |= {"log_freq", "wandb_project", "wandb_entity"}
+
+
+def load_checkpoint(path: str | Path) -> Checkpoint:
+    if extras:
+        return extras.load_checkpoint(path)  # the same, but it refuses one that is damaged or does not fit
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
 def load_policy(path: str | Path) -> Policy:
     """A function from what the environment gives to the action for `env.step`. See `make_policy`."""
     return make_policy(load_checkpoint(path))
 
 
-def make_envs(args: Args) -> list[Env]:
-    """One for each episode of an evaluation. If the task limits how many exist `at_once`, the episodes take turns."""
-    with blame(f"--env {args.env}", (InputError, OSError, ModuleNotFoundError, gym.error.Error)):
-        env = make_task(args)
-        episodes = args.eval_episodes
-        at_once = min(episodes, env.metadata.get("at_once", episodes))
-        envs = [env] + [make_task(args) for _ in range(at_once - 1)]
-        return [envs[episode % at_once] for episode in range(episodes)]
-
-
-def describe(result: Row) -> str:
-    if result["return_mean"] is None:
-        return "no simulator, so no score"
-    score = "no reference scores" if result["normalized_score"] is None else f"score {result['normalized_score']:.1f}"
-    return f"return {result['return_mean']:.1f} +- {result['return_std']:.1f}, {score}"
-
-
-def record_video(policy: Policy, args: Args, path: Path) -> None:
-    headless = sys.platform == "linux" and not os.getenv("DISPLAY")
-    backend = os.environ.setdefault("MUJOCO_GL", "osmesa" if headless else "glfw")
-    advice = "Without a screen, install OSMesa (apt install libosmesa6) or set MUJOCO_GL=egl"
-    with blame(path, (OSError, ValueError, RuntimeError, gym.error.Error)), make_task(args, "rgb_array") as env:
-        if hasattr(env.unwrapped, "model"):  # of MuJoCo
-            with blame(f"cannot render. {advice}", Exception):
-                importlib.import_module(f"mujoco.{backend}")
-        camera = gym.wrappers.RenderCollection(env)
-        evaluate(policy, [camera], args.seed)
-        imageio.mimwrite(path.resolve(), camera.render(), fps=env.metadata["render_fps"], macro_block_size=2)
-    print(f"Video    {path}")
-
-
-def evaluate_checkpoint(args: Args) -> None:
-    path = Path(str(args.evaluate))
-    checkpoint = load_checkpoint(path)
-    require(args.env != "none", "--evaluate needs a simulator: give --env")
-    envs = make_envs(args)
-    check_sizes(checkpoint, envs[0])
-    can_render = "rgb_array" in envs[0].metadata.get("render_modes", [])
-    require(can_render or not args.capture_video, f"--env {args.env} cannot render a video")
-    policy = make_policy(checkpoint)
-    result = evaluate(policy, envs, args.seed)
-    print(f"{args.env}, {len(envs)} episodes: {describe(result)}")
-    if args.capture_video:
-        video = path.with_suffix(".mp4")
-        record_video(policy, args, video)
-        result["video"] = wandb.Video(str(video), format="mp4")
-        run = start_wandb(args, path.parent, config=asdict(args), job_type="video")
-        log(run, "eval", checkpoint["evals"][-1] | result)
-
-
-# ---- Checkpoints
-FORMAT = 1
-SCRIPT = Path(__file__).stem
-SOURCE = Path(__file__).read_bytes()  # now, as the file may be edited while it runs
-
-
-@contextmanager
-def atomic_write(path: Path, mode: str = "w+b") -> Iterator[IO[Any]]:
-    """A file that replaces `path` only once it is whole, so that a kill or a full disk leaves the old one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
-    try:
-        with temporary.open(mode) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def load_checkpoint(path: str | Path, device: str = "cpu") -> Checkpoint:
-    with blame(f"checkpoint {path}", Exception), zipfile.ZipFile(path) as archive:
-        require(archive.testzip() is None, "is damaged")
-    try:
-        checkpoint = torch.load(path, map_location=device, weights_only=True)
-        version = checkpoint["format"]
-        unknown = checkpoint["args"].keys() - vars(Args())
-    except Exception as error:  # torch's own message advises unpickling the file
-        raise InputError(f"{path} was not written by a script of this project") from error
-    require(version <= FORMAT, f"{path} has format {version}, which needs a newer version of this script")
-    require(not unknown, f"{path} is from {checkpoint['script']}.py, with settings that {SCRIPT}.py lacks: {unknown}")
-    return checkpoint
+def open_checkpoint(args: Args, folder: Path) -> Checkpoint:
+    """What the run goes on from: the folder's last checkpoint, or else one with no evaluations yet."""
+    if not (folder / "last.pt").exists():
+        for name in ("evals.csv", "best.pt"):
+            require(not (folder / name).exists(), f"{folder} holds {name} but no last.pt: pass another --run-dir")
+        return {"format": 1, "script": SCRIPT, "paper": PAPER, "args": asdict(args), "evals": []}
+    require(args.resume, f"{folder} already holds a run: pass --resume, or another --run-dir")
+    checkpoint = load_checkpoint(folder / "last.pt")
+    for key, value in (asdict(Args()) | checkpoint["args"]).items():
+        require(key in MAY_CHANGE_ON_RESUME or value == vars(args).get(key), f"{folder} was run with --{key} {value}")
+    return checkpoint | {"args": asdict(args)}
 
 
 def find_state(agent: Agent) -> Row:
@@ -815,106 +542,60 @@ def find_state(agent: Agent) -> Row:
     return found
 
 
-def without_numpy(value: Any) -> Any:
-    """A NumPy scalar in a checkpoint would need unpickling."""
-    if isinstance(value, dict):
-        return {key: without_numpy(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(without_numpy, value))
-    return value.item() if isinstance(value, np.generic) else value
-
-
 def snapshot(agent: Agent, device: str) -> Checkpoint:
-    optimizers = {path: part.state_dict() for path, part in find_state(agent).items()}
     cuda_rng = torch.cuda.get_rng_state(device) if "cuda" in device else None
     return {
         "agent": agent.state_dict(),
-        "optimizers": without_numpy(optimizers),
+        "optimizers": {path: part.state_dict() for path, part in find_state(agent).items()},
         "rng": {"cpu": torch.get_rng_state(), "cuda": cuda_rng},
     }
 
 
-def load_weights(agent: Agent, checkpoint: Checkpoint, kind: Any = nn.Module) -> None:
-    """And the state of whatever else of this `kind` the agent holds."""
-    parts = find_state(agent)
-    with blame("the checkpoint does not fit this script's agent"):
-        agent.load_state_dict(checkpoint["agent"])
-        for path, state in checkpoint["optimizers"].items():
-            require(path in parts, f"it has no {path}")
-            if isinstance(parts[path], kind):
-                parts[path].load_state_dict(state)
+def restore(agent: Agent, checkpoint: Checkpoint) -> None:
+    agent.load_state_dict(checkpoint["agent"])
+    for path, state in checkpoint["optimizers"].items():
+        find_state(agent)[path].load_state_dict(state)
 
 
-def restore(agent: Agent, device: str, checkpoint: Checkpoint) -> None:
-    load_weights(agent, checkpoint, object)
-    rng = checkpoint["rng"]
-    torch.set_rng_state(rng["cpu"].cpu())
+def restore_rng(rng: Tensors, device: str) -> None:
+    torch.set_rng_state(rng["cpu"])
     if "cuda" in device and rng["cuda"] is not None:
-        torch.cuda.set_rng_state(rng["cuda"].cpu(), device)
-
-
-def best(evals: list[Row]) -> Row:
-    """Empty if there is no score."""
-    scored = [row for row in evals if row["return_mean"] is not None]
-    normalized = all(row.get("normalized_score") is not None for row in scored)
-    column = "normalized_score" if normalized else "return_mean"
-    return max(scored, key=lambda row: row[column], default={})
-
-
-def write_if_changed(path: Path, contents: bytes) -> None:
-    with blame(f"cannot write {path}"):
-        if not path.exists() or path.read_bytes() != contents:
-            with atomic_write(path) as file:
-                file.write(contents)
-
-
-def mend(folder: Path, evals: list[Row]) -> None:
-    """Write the files that follow from `last.pt`."""
-    text = io.StringIO()
-    table = csv.DictWriter(text, evals[-1], lineterminator="\n")
-    table.writeheader()
-    table.writerows(evals)
-    write_if_changed(folder / "evals.csv", text.getvalue().encode())
-    if best(evals) is evals[-1]:
-        write_if_changed(folder / "best.pt", (folder / "last.pt").read_bytes())
-
-
-def save(folder: Path, checkpoint: Checkpoint) -> None:
-    with atomic_write(folder / "last.pt") as file:
-        torch.save(checkpoint, file)
-    mend(folder, checkpoint["evals"])
+        torch.cuda.set_rng_state(rng["cuda"], device)
 
 
 # ---- Tracking
-def start_wandb(args: Args, folder: Path, **options: Any) -> wandb.Run:
-    """Online for a user who is logged in, if W&B answers. Otherwise offline, and failing that not at all."""
-    options |= {"project": args.wandb_project, "entity": args.wandb_entity}
-    name = os.getenv("WANDB_NAME", f"{SCRIPT}-{args.env}-{args.seed}")
-    offline: Row = {"mode": "offline", "x_service_wait": 60}
-    for overrides in ({}, offline):
-        try:
-            settings = wandb.Settings(silent=True, finish_timeout=60, reinit="finish_previous", **overrides)
-            online = wandb.setup(settings).settings.mode == "online"
-            anonymous = online and not wandb.login(prompt=False, verify=False)
-            run = wandb.init(dir=folder, name=name, mode="offline" if anonymous else None, **options)
-            run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
-            if not run.disabled:
-                source = Path(run.dir, Path(__file__).name)
-                source.write_bytes(SOURCE)
-                run.save(source, base_path=run.dir, policy="now", glob=False)
-                print("W&B     ", run.url or f"offline; upload with: wandb sync {shlex.quote(run.settings.sync_dir)}")
-            return run
-        except Exception as error:
-            warnings.warn(f"W&B failed, so this run is {'not tracked' if overrides else 'offline'}: {error}")
-            with suppress(Exception):
-                wandb.teardown()  # which frees the run's id
-    return Mock(id=options.get("id"))  # takes any call, and does nothing
+def start_wandb(args: Args, folder: Path, checkpoint: Checkpoint) -> wandb.Run:
+    """Offline, unless you are logged in. A resumed run goes on under its id."""
+    anonymous = wandb.setup().settings.mode == "online" and not wandb.login(prompt=False, verify=False)
+    run = wandb.init(
+        project=args.wandb_project,
+        entity=args.wandb_entity,
+        name=os.getenv("WANDB_NAME", f"{SCRIPT}-{args.env}-{args.seed}"),
+        config=asdict(args),
+        dir=folder,
+        id=checkpoint.get("wandb_id"),
+        resume="allow",
+        mode="offline" if anonymous else None,
+    )
+    run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
+    checkpoint["wandb_id"] = run.id
+    return run
 
 
-def log(run: wandb.Run, prefix: str, row: Row) -> None:
-    names = {key: f"{prefix}/{key}" for key in row} | {"step": "step"}
-    with suppress(Exception):  # evals.csv is the record, so no fault of W&B may stop the training
-        run.log({names[key]: row[key] for key in row if row[key] is not None})
+def score_name(result: Row) -> str:
+    return "return_mean" if result["normalized_score"] is None else "normalized_score"
+
+
+def write_results(folder: Path, evals: list[Row]) -> None:
+    """The files that follow from `last.pt`. A resumed run writes them again, in case a kill came between."""
+    score = score_name(evals[-1])
+    if evals[-1][score] is not None and max(evals, key=itemgetter(score)) is evals[-1]:
+        with atomic_write(folder / "best.pt") as file:
+            file.write((folder / "last.pt").read_bytes())
+    with atomic_write(folder / "evals.csv") as file:
+        table = csv.DictWriter(codecs.getwriter("utf-8")(file), evals[-1], lineterminator="\n")
+        table.writeheader()
+        table.writerows(evals)
 
 
 class Progress:
@@ -924,264 +605,112 @@ class Progress:
         self.run = run
         self.folder = folder
         self.checkpoint = checkpoint
-        last = checkpoint["evals"][-1] if checkpoint["evals"] else {"step": -1, "seconds": 0}
-        self.lap_step = last["step"]
-        self.lap_time = time.perf_counter()
-        self.started = self.lap_time - last["seconds"]
-        total = checkpoint["args"]["max_timesteps"]
-        self.steps = trange(self.lap_step + 1, total + 1, initial=self.lap_step, total=total, disable=None)
+        last = {"step": -1, "seconds": 0}
+        if checkpoint["evals"]:
+            last = checkpoint["evals"][-1]
+            write_results(folder, checkpoint["evals"])
+        self.started = time.perf_counter() - last["seconds"]
+        self.steps = trange(last["step"] + 1, checkpoint["args"]["max_timesteps"] + 1, disable=None)
+
+    def log(self, prefix: str, step: int, row: Row) -> None:
+        values = {f"{prefix}/{key}": value for key, value in row.items() if value is not None}
+        self.run.log(values | {"step": step})
 
     def log_losses(self, step: int, metrics: Tensors, agent: Agent) -> None:
-        losses = {}
-        for key, value in metrics.items():
-            losses[key] = torch.as_tensor(value).float().mean().item()
-        optimizers = [part for part in find_state(agent).values() if isinstance(part, torch.optim.Optimizer)]
-        states = [state for optimizer in optimizers for state in optimizer.state.values()]
-        moments = [value for state in states for value in state.values() if torch.is_tensor(value)]
-        finite = all(value.isfinite().all() for value in [*agent.parameters(), *moments])
-        require(finite, f"training diverged by step {step:,}: {losses}. {self.folder} keeps the last good checkpoint")
-        if step > 0:
-            speed = (step - self.lap_step) / (time.perf_counter() - self.lap_time)
-            log(self.run, "losses", {"step": step} | losses)
-            log(self.run, "charts", {"step": step, "SPS": speed})
-        self.lap_step = step
-        self.lap_time = time.perf_counter()
+        """And stop a run that has diverged, before it replaces its last good checkpoint."""
+        means = {key: torch.as_tensor(value).float().mean().item() for key, value in metrics.items()}
+        finite = [math.isfinite(means[key]) for key in means if "loss" in key]
+        finite += [bool(param.isfinite().all()) for param in agent.parameters()]
+        require(all(finite), f"training diverged by step {step:,}: {means}. {self.folder} has the last good checkpoint")
+        self.log("losses", step, means)
+        self.log("charts", step, {"SPS": step / (time.perf_counter() - self.started)})
 
     def record(self, step: int, result: Row) -> None:
         """Add an evaluation to the checkpoint, and save it."""
-        row = {"step": step, **result, "seconds": round(time.perf_counter() - self.started, 2)}
-        self.checkpoint["evals"].append(row)
-        log(self.run, "eval", row)
-        with blame(f"cannot save step {step:,} in {self.folder}"):
-            save(self.folder, self.checkpoint)
-        tqdm.write(f"Step {step:,}: {describe(result)}")
-        sys.stdout.flush()
-        self.lap_time = time.perf_counter()
+        result = result | {"seconds": round(time.perf_counter() - self.started, 2)}
+        self.log("eval", step, result)
+        self.checkpoint["evals"].append({"step": step} | result)
+        with atomic_write(self.folder / "last.pt") as file:
+            torch.save(self.checkpoint, file)
+        write_results(self.folder, self.checkpoint["evals"])
+        score = score_name(result)
+        if result[score] is not None:
+            tqdm.write(f"Step {step:,}: {score} {result[score]:.1f}")
 
 
-# ---- Run folder
-MAY_CHANGE_ON_RESUME = {"dataset", "run_dir", "resume", "device", "compile", "precision"}
-MAY_CHANGE_ON_RESUME |= {"log_freq", "wandb_project", "wandb_entity"}
+# ---- Offline set-up
+def make_task(args: Args, render_mode: str | None = None) -> Env:
+    if args.env == "none":
+        return extras_for("--env none").without_simulator(args.dataset)
+    return make_env(args.env, render_mode)
 
 
-def find_folder(args: Args) -> Path:
-    new = f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-    return Path(args.run_dir or new).expanduser()
-
-
-def new_part(step: int, args: Row, **facts: Any) -> Row:
-    return {"step": step, "precision": args.get("precision", "fp32"), "max_timesteps": args["max_timesteps"], **facts}
-
-
-def open_checkpoint(folder: Path, args: Args) -> Checkpoint:
-    """The checkpoint to go on from: the folder's last, or one with no evaluations yet."""
-    config = folder / "config.json"
-    ours = not config.exists() or b'"dataset_sha256"' in config.read_bytes()
-    require(ours, f"{config} is not a run's: move it, or pass another --run-dir")
-    new = asdict(args)
-    if not (folder / "last.pt").exists():
-        results = [name for name in ("evals.csv", "best.pt") if (folder / name).exists()]
-        require(not results, f"{folder} holds {results} but no last.pt: move them, or pass another --run-dir")
-        return {"format": FORMAT, "script": SCRIPT, "args": new, "evals": [], "parts": []}
-
-    require(args.resume, f"{folder} already holds a run: pass --resume, or another --run-dir")
-    checkpoint = load_checkpoint(folder / "last.pt", args.device)
-    require(checkpoint["script"] == SCRIPT, f"cannot resume {folder}: it is a run of {checkpoint['script']}.py")
-    old = asdict(Args(**checkpoint["args"]))
-    free = MAY_CHANGE_ON_RESUME
-    if new["max_timesteps"] > old["max_timesteps"]:
-        print(f"Longer   than its {old['max_timesteps']:,} updates. From here on, any schedule follows the new length")
-        free = free | {"max_timesteps"}
-    changed = [f"--{key} {old[key]}" for key in old if old[key] != new[key] and key not in free]
-    require(not changed, f"cannot resume {folder}: it has {', '.join(changed)}")
-    checkpoint.setdefault("parts", [new_part(0, old, source=None)])  # the first release kept none
-    return checkpoint | {"args": new}
-
-
-@contextmanager
-def own(folder: Path, args: Args) -> Iterator[None]:
-    """Keep other processes out of the folder, by a lock that the system drops when this one ends."""
-    with blame(f"--run-dir {folder}"):
-        folder.mkdir(parents=True, exist_ok=True)
-    with blame(f"another process is training in {folder}", filelock.Timeout):
-        lock = filelock.FileLock(folder / ".run.lock").acquire(timeout=0)
-    with lock:
-        open_checkpoint(folder, args)  # again, as another run may have come and gone since
-        for name in ("config.json", "evals.csv", "last.pt", "best.pt"):
-            for leftover in folder.glob(f"{name}.{'[0-9a-f]' * 16}.partial"):
-                leftover.unlink()
-        try:
-            yield
-        except KeyboardInterrupt:
-            print(f"\nStopped. To go on, repeat the command with --run-dir {shlex.quote(str(folder))} --resume")
-            raise
-
-
-def write_config(folder: Path, checkpoint: Checkpoint, **facts: Any) -> Row:
-    """Describe the run, and keep its source. Each start or resume begins a new one of its `parts`."""
-    source = f"source-{hashlib.sha256(SOURCE).hexdigest()[:8]}.py"
-    write_if_changed(folder / source, SOURCE)
-    args = checkpoint["args"]
-    step = max((row["step"] for row in checkpoint["evals"]), default=0)
-    checkpoint["parts"].append(new_part(step, args, source=source, command=shlex.join(sys.orig_argv)))
-    paper = asdict(task_settings(task_name(args["env"])))
-    changes = {key: args[key] for key in args if args[key] != paper[key]}
-    provenance = {"paper": PAPER, "changes": changes, "parts": checkpoint["parts"]}
-    libraries = [name for name in ("torch", "gymnasium", "mujoco", "numpy") if name in sys.modules]
-    versions = {name: str(sys.modules[name].__version__) for name in libraries}
-    config = dict(args, script=SCRIPT, **facts, versions=versions, provenance=provenance)
-    write_if_changed(folder / "config.json", json.dumps(config, indent=2).encode())
-    return config
-
-
-def begin(agent: Agent, folder: Path, checkpoint: Checkpoint, **facts: Any) -> wandb.Run:
-    args = Args(**checkpoint["args"])
-    config = write_config(folder, checkpoint, **facts)
-    size = sum(param.numel() for param in agent.parameters() if param.requires_grad)
-    print(f"Agent    {SCRIPT}, {size:,} parameters, on {args.device}")
-    print(f"Folder   {folder}")
-    run = start_wandb(args, folder, config=config, id=checkpoint.get("wandb_id"), resume="allow")
-    checkpoint["wandb_id"] = run.id
-    for row in checkpoint["evals"]:  # a killed run may not have sent them
-        log(run, "eval", row)
-    return run
-
-
-def summarise(evals: list[Row]) -> None:
-    for name, row in [("Last", evals[-1]), ("Best", best(evals))]:
-        if row:
-            print(f"{name}     {describe(row)}, at step {row['step']:,}")
-
-
-# ---- Starting point
-def pin_dataset(path: Path, checkpoint: Checkpoint) -> None:
-    """Record the hash of the dataset's contents, which a resumed run must find again."""
-    with blame(path), path.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    same_data = checkpoint.setdefault("dataset_sha256", sha256) == sha256
-    require(same_data, f"cannot resume {checkpoint['args']['run_dir']}: the dataset's contents differ")
-
-
-def load_start(args: Args, env: Env) -> Checkpoint:
-    start = load_checkpoint(str(args.init_from))
-    check_sizes(start, env)
-    for key in ("hidden_sizes", "activation", "layer_norm"):
-        theirs = start["args"].get(key)
-        require(vars(args).get(key) == theirs, f"--init-from {args.init_from} needs --{key} {theirs}")
-    return start
+def set_up(env: Env, args: Args, checkpoint: Checkpoint) -> tuple[Agent, Tensors]:
+    """A new agent, and its data."""
+    if args.init_from and not checkpoint["evals"]:
+        checkpoint |= extras_for("--init-from").starting_point(env, args)
+    data = prepare(load_tensors(env, args, checkpoint), args)
+    checkpoint["shapes"] = {key: tuple(column.shape) for key, column in data.items()}
+    with torch.device(args.device):
+        agent = Agent(checkpoint["shapes"], args)
+    if args.compile or args.precision == "bf16":
+        extras_for("--compile or --precision bf16").speed_up(agent, args)
+    return agent, data
 
 
 # ---- Run
-def make_task(args: Args, render_mode: str | None = None) -> Env:
-    if args.env == "none":
-        return more_tasks().without_simulator(args.dataset)
-    env = make_env(args.env, render_mode)
-    fits = env.metadata.get("goals", False) == getattr(Agent, "takes_goals", False)
-    require(fits, "gciql.py needs a task that sets goals, such as OGBench's, and such a task needs gciql.py")
-    return env
-
-
-def warn_of_older_reading(path: Path, shapes: Row, checkpoint: Checkpoint) -> None:
-    """The first release, whose runs kept no source, knew fewer keys and counted no time limits."""
-    known = "(next_)?observations|(episode_)?terminals|terminations|timeouts|truncations"
-    with open_dataset(path) as file:
-        new_keys = [key for key in file if re.search(TELLING, key) and not re.fullmatch(known, key)]
-    if new_keys or shapes != checkpoint["shapes"]:
-        warnings.warn(f"the version that began this run may have misread {path}, so it is safer to start afresh")
-
-
-def train(args: Args) -> None:
-    folder = find_folder(args)
-    check_device(args)
-    checkpoint = open_checkpoint(folder, args)
-    evals = checkpoint["evals"]
-
-    envs = make_envs(args)
-    path = find_dataset(args, envs[0])
-    pin_dataset(path, checkpoint)
-    if evals and evals[-1]["step"] == args.max_timesteps:
-        mend(folder, evals)
-        print(f"{folder} is finished: {describe(evals[-1])}")
-        return
-
-    start = load_start(args, envs[0]) if args.init_from and not evals else checkpoint
+def launch(args: Args, folder: Path) -> None:
+    checkpoint = open_checkpoint(args, folder)
+    env = make_task(args)
     torch.manual_seed(args.seed)
-    data, checkpoint["scaling"] = load_tensors(path, envs[0], args, start.get("scaling"))
-    data = prepare(data, args)
-    shapes = {key: tuple(column.shape) for key, column in data.items()}
-    with torch.device(args.device):
-        agent = Agent(shapes, args)
-    if evals:
-        restore(agent, args.device, checkpoint)
-        if not checkpoint["parts"][-1]["source"]:
-            warn_of_older_reading(path, shapes, checkpoint)
-    elif args.init_from:
-        load_weights(agent, start)
-    checkpoint["shapes"] = shapes
+    agent, data = set_up(env, args, checkpoint)
+    if "agent" in checkpoint:
+        restore(agent, checkpoint)
+    if "rng" in checkpoint:
+        restore_rng(checkpoint["rng"], args.device)
 
-    with own(folder, args):
-        if evals:
-            mend(folder, evals)
-        print(f"Dataset  {path}, {len(data['actions']):,} rows, for --env {args.env}")
-        facts = {"dataset_path": str(path.resolve()), "dataset_sha256": checkpoint["dataset_sha256"]}
-        run = begin(agent, folder, checkpoint, **facts)
-        fit(agent, data, envs, run, folder, checkpoint)
-    summarise(evals)
+    print(f"Folder   {folder}")
+    if extras:
+        with extras.watch(agent, folder, checkpoint) as progress:  # it adds a lock on the folder, and config.json
+            fit(agent, data, progress)
+    else:
+        folder.mkdir(parents=True, exist_ok=True)
+        with start_wandb(args, folder, checkpoint) as run:
+            fit(agent, data, Progress(run, folder, checkpoint))
 
 
-# ---- Command line
-def task_name(env_id: str) -> str:
-    return re.sub("^(legacy|d4rl)/", "", env_id)
-
-
-def from_wandb_sweep(word: str) -> list[str]:
-    """W&B's agents write switches as --compile=True, and tuples as --hidden_sizes=[256, 256]."""
-    flag, _, value = word.partition("=")
-    name = flag.removeprefix("--").replace("-", "_")
-    if Args.__annotations__.get(name) is bool:
-        return {"True": [flag], "False": []}.get(value, [word])
-    if isinstance(getattr(Args, name, None), tuple):
-        return [flag, *re.findall(r"[^][(), ']+", value)]
-    return [word]
+def set_up_torch(device: str) -> None:
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)  # more gain little on networks this small, and cost much when runs share the cores
+    torch.set_flush_denormal(True)  # Adam's moments for dead units decay to sizes that some CPUs are slow at
+    cpu: Row = getattr(torch.cpu, "get_capabilities", dict)()  # PyTorch has it from 2.11 on
+    if device == "cpu" and (cpu.get("avx512_bf16") or cpu.get("bf16")):
+        torch.set_float32_matmul_precision("medium")  # hands products to oneDNN, which is twice as fast on AMD's CPUs
+        thirds = torch.eye(256) / 3
+        if not thirds.equal(thirds @ torch.eye(256)):  # on others it would round them
+            torch.set_float32_matmul_precision("highest")
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
-    """Flags override the paper's settings for the task, or with --evaluate the checkpoint's settings."""
-    words = [part for word in (sys.argv[1:] if argv is None else argv) for part in from_wandb_sweep(word)]
-    parse = partial(tyro.cli, Args, args=words, description=__doc__, config=[tyro.conf.FlagCreatePairsOff])
-    args = parse(default=task_settings(Args.env))
-    defaults = Args(**load_checkpoint(args.evaluate)["args"]) if args.evaluate else task_settings(task_name(args.env))
-    args = parse(default=defaults)
-
-    for field in fields(args):
-        value = getattr(args, field.name)
-        match getattr(field.type, "__metadata__", None):
-            case low, high if value is not None:
-                valid = all(low <= number <= high and abs(number) < math.inf for number in np.ravel(value))
-                require(valid, f"--{field.name} must be a finite number in [{low}, {high}], not {value}")
-    with blame("--wandb-project", wandb.Error):
-        wandb.Settings(project=args.wandb_project or os.getenv("WANDB_PROJECT"))
-    require(args.run_dir or not args.resume, "--resume needs --run-dir")
-    require(args.evaluate or not args.capture_video, "--capture-video needs --evaluate CHECKPOINT")
-    return args
+    """Flags override the paper's settings for the task."""
+    cli = extras.cli if extras else tyro.cli  # the package's also checks the values
+    args = cli(Args, args=argv, default=task_settings(Args.env), description=__doc__)
+    return cli(Args, args=argv, default=task_settings(args.env))
 
 
 def main(argv: list[str] | None = None) -> None:
-    try:
-        args = parse_args(argv)
-        set_up_torch(args.device)
-        if args.evaluate:
-            evaluate_checkpoint(args)
-        else:
-            train(args)
-    except InputError as error:
-        sys.exit(f"error: {' '.join(str(error).split())}")
-    with suppress(Exception):  # as in `log`
-        wandb.finish()
+    args = parse_args(argv)
+    set_up_torch(args.device)
+    new_folder = f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    folder = Path(args.run_dir or new_folder).expanduser()
+    if args.evaluate or args.capture_video:
+        extras_for("--evaluate").score(args)
+    elif extras:
+        extras.with_checks(launch, args, folder)  # they may refuse the run, but change no number
+    else:
+        print("Without plain-offline-rl, this run has no checks of its input and no lock on its folder")
+        launch(args, folder)
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except KeyboardInterrupt:
-        sys.exit(130)
+    main()

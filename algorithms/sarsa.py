@@ -9,38 +9,29 @@ Sutton and Barto, "Reinforcement Learning: An Introduction", 2nd edition, sectio
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#     "torch>=2.13", "gymnasium>=1.4", "numpy>=2", "tyro>=1.0", "wandb>=0.32",
-#     "tqdm>=4.66", "imageio>=2.36", "imageio-ffmpeg>=0.5", "filelock>=3.16",
+#     "torch>=2.6", "gymnasium>=1.4", "numpy>=2", "tyro>=1.0", "wandb>=0.32",
+#     "tqdm>=4.66",
 # ]
 # ///
 
+import codecs
 import copy
 import csv
-import hashlib
-import importlib
-import io
-import json
 import math
 import os
-import re
-import shlex
 import sys
 import time
 import warnings
-import zipfile
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, fields
-from functools import cache, partial
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import IO, Annotated, Any, Literal
-from unittest.mock import Mock
 
-import filelock
 import gymnasium as gym
-import imageio
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -48,6 +39,13 @@ import tyro
 import wandb
 from torch import Tensor, nn
 from tqdm import tqdm, trange
+
+try:
+    from plain_offline_rl.extras import Extras
+
+    extras: Any = Extras(globals())  # optional: more tasks and file layouts, --compile, and checks of your input
+except ModuleNotFoundError:
+    extras = None
 
 PAPER = "sarsa"  # the report scores this script, or a fork of it, by that paper's protocol
 
@@ -101,7 +99,6 @@ def task_settings(task: str) -> Args:
 
 
 def make_task(args: Args, render_mode: str | None = None) -> Env:
-    check_kind(args.env, "discrete actions")
     return make_env(args.env, render_mode, args.max_episode_steps, args.slip)
 
 
@@ -218,13 +215,13 @@ def set_up(env: Env, args: Args, checkpoint: Checkpoint) -> tuple[Agent, Tensors
     return Agent(checkpoint["shapes"], args), {}
 
 
-def fit(agent: Agent, data: Tensors, envs: list[Env], run: wandb.Run, folder: Path, checkpoint: Checkpoint) -> None:
+def fit(agent: Agent, data: Tensors, progress: "Progress") -> None:
     """The training loop. A new run starts at step 0, which only scores the untrained agent."""
-    args = Args(**checkpoint["args"])
+    args = agent.args
+    checkpoint = progress.checkpoint
     player = Player(make_task(args), checkpoint)
     action = checkpoint.get("action")  # that SARSA has drawn already, and must take
     recent = checkpoint.get("recent", [])  # transitions that the network has not learnt from yet
-    progress = Progress(run, folder, checkpoint)
     metrics: Tensors = {}
     for step in progress.steps:
         if step > 0:
@@ -247,36 +244,17 @@ def fit(agent: Agent, data: Tensors, envs: list[Env], run: wandb.Run, folder: Pa
         evaluating = step % args.eval_freq == 0 or step == args.max_timesteps
         if evaluating or step % args.log_freq == 0:
             progress.log_losses(step, metrics, agent)
-            log(run, "charts", {"step": step, "exploration": agent.parameter(step)})
+            progress.log("charts", step, {"exploration": agent.parameter(step)})
         if evaluating:
             checkpoint |= snapshot(agent, args.device) | player.snapshot() | {"action": action, "recent": recent}
-            result = evaluate(make_policy(checkpoint), envs, args.seed)
+            result = evaluate(make_policy(checkpoint), args)
             progress.record(step, result | player.result())
 
 
 # ======== The algorithm ends here. Each section below is identical in every script that has it. ========
 
 
-# ---- Errors
-class InputError(ValueError):
-    """A fault in what the user gave us. `main` prints it as one line; any other exception keeps its traceback."""
-
-
-@contextmanager
-def blame(subject: object, faults: Any = (OSError, ValueError, RuntimeError)) -> Iterator[None]:
-    """Report `faults` raised inside as a fault of `subject`: a file, a flag or an id. Anything else is a bug."""
-    try:
-        yield
-    except faults as error:
-        raise InputError(f"{subject}: {error}") from error
-
-
-def require(condition: object, complaint: str) -> None:
-    if not condition:
-        raise InputError(complaint)
-
-
-# ---- Optimisation
+# ---- Helpers
 def minimize(loss: Tensor, optimizer: torch.optim.Optimizer, max_norm: float | None = None) -> None:
     """Backward pass and step, for this optimiser's parameters alone. `max_norm` clips their gradient."""
     params = [param for group in optimizer.param_groups for param in group["params"] if param.requires_grad]
@@ -293,85 +271,58 @@ def polyak(target: nn.Module, source: nn.Module, tau: float) -> None:
         old.lerp_(new, tau)
 
 
-# ---- CPU settings
-HAS_BF16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "bf16"))  # on x86 and on Arm
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        sys.exit(f"error: {complaint}")
 
 
-def set_up_torch(device: str) -> None:
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(1)  # more gain little on networks this small, and cost much when runs share the cores
-    torch.set_flush_denormal(True)  # Adam's moments for dead units decay to sizes that some CPUs are slow at
-    if device == "cpu" and HAS_BF16:
-        torch.set_float32_matmul_precision("medium")  # hands products to oneDNN, which is twice as fast on AMD's CPUs
-        thirds = torch.eye(256) / 3
-        if not thirds.equal(thirds @ torch.eye(256)):  # on others it would round them
-            torch.set_float32_matmul_precision("highest")
+def extras_for(feature: str) -> Any:
+    """The optional package. Without it, a feature that it holds is refused, and never done some other way."""
+    require(extras, f"{feature} needs plain-offline-rl: run `pip install -r requirements.txt` in a clone of it")
+    return extras
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """A file that replaces `path` only once it is whole, so that a kill or a full disk leaves the old one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
+    try:
+        with draft.open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 # ---- Discrete task
-class DiscreteTask(gym.Wrapper):
-    """Its actions count from 0, and so do discrete observations, even those of several parts. Others are vectors."""
-
-    def __init__(self, env: Env, slip: float) -> None:
-        super().__init__(env)
-        require(isinstance(env.action_space, gym.spaces.Discrete), f"needs Discrete actions, not {env.action_space}")
-        self.slip = slip
-        self.action_count = int(env.action_space.n)
-        self.first_action = int(env.action_space.start)
-        self.action_space = gym.spaces.Discrete(self.action_count)
-        space = env.observation_space
-        has_parts = isinstance(space, gym.spaces.Tuple | gym.spaces.MultiDiscrete)
-        self.parts = list(space) if has_parts else [space]
-        sizes = [int(part.n) if isinstance(part, gym.spaces.Discrete) else math.inf for part in self.parts]
-        count = math.prod(sizes)
-        self.is_discrete = count <= 10**7  # more would not fit a table
-        if self.is_discrete:
-            self.observation_space = gym.spaces.Discrete(int(count))
-        else:
-            obs_dim = gym.spaces.flatdim(space)
-            self.observation_space = gym.spaces.Box(-np.inf, np.inf, (obs_dim,))
-
-    def observe(self, obs: Any) -> Any:
-        if not self.is_discrete:
-            return np.asarray(gym.spaces.flatten(self.env.observation_space, obs), np.float32)
-        index = 0
-        for part, value in zip(self.parts, np.ravel(obs), strict=True):
-            index = index * int(part.n) + int(value - part.start)
-        return index
-
-    def reset(self, **options: Any) -> tuple:
-        obs, info = self.env.reset(**options)
-        return self.observe(obs), info
-
-    def step(self, action: Any) -> tuple:
-        if self.slip and self.np_random.random() < self.slip:
-            action = self.np_random.integers(self.action_count)
-        obs, *rest = self.env.step(self.first_action + int(action))
-        return self.observe(obs), *rest
-
-
 def make_env(env_id: str, render_mode: str | None = None, max_episode_steps: int | None = None, slip: float = 0) -> Env:
     """The environment that scores are measured in. It has a step limit, as a greedy policy may walk in a circle."""
     options: Row = {"render_mode": render_mode} if render_mode else {}
-    env = gym.make(env_id, max_episode_steps, disable_env_checker=True, **options)
-    return DiscreteTask(env if time_limit(env) else gym.wrappers.TimeLimit(env, 1_000), slip)
+    env: Env = gym.make(env_id, max_episode_steps, disable_env_checker=True, **options)
+    if not env.spec.max_episode_steps:
+        env = gym.wrappers.TimeLimit(env, 1_000)
+    require(isinstance(env.action_space, gym.spaces.Discrete), f"needs Discrete actions, not {env.action_space}")
+    if slip or not is_gymnasiums(env_id) or isinstance(env.observation_space, gym.spaces.Tuple):
+        return extras_for(f"--env {env_id} --slip {slip}").discrete_task(env, slip)
+    return env
 
 
 def find_shapes(env: Env) -> Row:
-    sizes = {"observations": gym.spaces.flatdim(env.observation_space), "actions": env.action_count}
-    return sizes | {"is_discrete": env.is_discrete}
-
-
-def check_sizes(checkpoint: Checkpoint, env: Env) -> None:
-    shapes = find_shapes(env)
-    require(shapes == checkpoint["shapes"], f"the task has {shapes}, but the checkpoint {checkpoint['shapes']}")
+    return {
+        "observations": gym.spaces.flatdim(env.observation_space),
+        "actions": gym.spaces.flatdim(env.action_space),
+        "is_discrete": isinstance(env.observation_space, gym.spaces.Discrete),
+    }
 
 
 @torch.random.fork_rng(devices=[])  # making the copy must not move the run's random state
 def make_policy(checkpoint: Checkpoint) -> Policy:
     """A copy of Q, from an observation of `make_env`'s task, or a batch of them, to the greedy action."""
     agent = Agent(checkpoint["shapes"], Args(**checkpoint["args"])).eval()
-    restore(agent, "cpu", checkpoint)
+    restore(agent, checkpoint)
     return lambda obs: agent.q_values(obs).argmax(-1)
 
 
@@ -440,162 +391,68 @@ class Player:
         return {"player": state}
 
 
-# ---- Evaluation
-def time_limit(env: Env) -> int:
-    """In steps, or 0 if there is none."""
-    return getattr(env.spec, "max_episode_steps", None) or 0
-
-
-def reset(env: Env, seed: int, episode: int) -> list[np.ndarray]:
-    """The first inputs of the policy: the observation, and any goal."""
-    try:
-        obs, info = env.reset(seed=(seed << 32) + episode)
-    except (ValueError, TypeError, OverflowError):  # its generator takes only 32 bits, as NumPy's RandomState does
-        short = np.random.SeedSequence([seed, episode]).generate_state(1)
-        obs, info = env.reset(seed=short.item())
-    if not env.metadata.get("goals"):
-        return [obs]
-    require(
-        np.shape(info.get("goal")) == np.shape(obs), "the task's reset must put a whole observation in info['goal']"
-    )
-    return [obs, info["goal"]]
-
-
-def play(policy: Policy, envs: dict[int, Env], seed: int) -> list[Row]:
-    """The episodes with these numbers, side by side."""
-    running = {i: reset(env, seed, i) for i, env in envs.items()}
-    episodes: dict[int, Row] = {i: {"return": 0.0, "steps": 0} for i in envs}
-    for _ in range(max(100_000, *map(time_limit, envs.values()))):
-        actions = policy(*np.stack([*running.values()], 1))
-        for i, action in zip(list(running), actions, strict=True):
-            running[i][0], reward, terminated, truncated, info = envs[i].step(action)
-            episodes[i]["return"] += np.float64(reward)
-            episodes[i]["steps"] += 1
-            if "success" in info:
-                episodes[i]["success"] = episodes[i].get("success") or bool(info["success"])
-            if terminated or truncated:
-                del running[i]
-        if not running:
-            break
-    else:
-        warnings.warn("episodes were cut at 100,000 steps: register the environment with max_episode_steps")
-    return [*episodes.values()]
+# ---- Gymnasium's tasks
+def is_gymnasiums(env_id: str) -> bool:
+    """Whether Gymnasium itself has the task. The package checks and evaluates all others."""
+    return env_id in gym.registry and str(gym.spec(env_id).entry_point).startswith("gymnasium.")
 
 
 @torch.random.fork_rng(devices=[])  # an actor that samples must not move the run's random state
-def evaluate(policy: Policy, envs: list[Env], seed: int) -> Row:
-    """One episode in each environment. The start states depend on `seed`, and no two seeds share one."""
-    if "blank_result" in envs[0].metadata:  # there is no simulator
-        return envs[0].metadata["blank_result"]
-    torch.default_generator.manual_seed(seed)
-    at_once = envs[0].metadata.get("at_once", len(envs))
-    episodes = []
-    for first in range(0, len(envs), at_once):
-        episodes += play(policy, dict(enumerate(envs[first : first + at_once], first)), seed)
-
-    returns = np.array([episode["return"] for episode in episodes])
-    successes = [episode["success"] for episode in episodes if "success" in episode]
-    scores = np.array(successes) if envs[0].metadata.get("scored_by_success") else returns
-    random, expert = envs[0].metadata.get("reference_scores") or (None, None)
+def evaluate(policy: Policy, args: Args) -> Row:
+    """Play the episodes side by side. Their start states depend on the seed, and no two seeds share one."""
+    if not is_gymnasiums(args.env):
+        return extras_for(f"--env {args.env}").evaluate(policy, args)
+    torch.default_generator.manual_seed(args.seed)
+    envs = [make_task(args) for _ in range(args.eval_episodes)]
+    running = {i: env.reset(seed=(args.seed << 32) + i)[0] for i, env in enumerate(envs)}
+    returns = np.zeros(len(envs))
+    steps = 0
+    while running:
+        actions = policy(np.stack([*running.values()]))
+        for i, action in zip(list(running), actions, strict=True):
+            running[i], reward, terminated, truncated, _ = envs[i].step(action)
+            returns[i] += reward
+            steps += 1
+            if terminated or truncated:
+                del running[i]
     return {
-        "return_mean": float(returns.mean()),
-        "return_std": float(returns.std()),
-        "normalized_score": None if random is None else 100 * (float(scores.mean()) - random) / (expert - random),
-        "normalized_score_std": None if random is None else 100 * float(scores.std()) / (expert - random),
-        "episode_length": sum(episode["steps"] for episode in episodes) / len(envs),
-        "success_rate": sum(successes) / len(envs) if successes else None,
+        "return_mean": returns.mean().item(),
+        "return_std": returns.std().item(),
+        "normalized_score": None,
+        "normalized_score_std": None,
+        "episode_length": steps / len(envs),
+        "success_rate": None,
     }
 
 
-# ---- Scoring a checkpoint
+# ---- Checkpoints
+SCRIPT = Path(__file__).stem
+MAY_CHANGE_ON_RESUME = {"dataset", "run_dir", "resume", "max_timesteps", "device", "compile", "precision"}
+MAY_CHANGE_ON_RESUME |= {"log_freq", "wandb_project", "wandb_entity"}
+
+
+def load_checkpoint(path: str | Path) -> Checkpoint:
+    if extras:
+        return extras.load_checkpoint(path)  # the same, but it refuses one that is damaged or does not fit
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
 def load_policy(path: str | Path) -> Policy:
     """A function from what the environment gives to the action for `env.step`. See `make_policy`."""
     return make_policy(load_checkpoint(path))
 
 
-def make_envs(args: Args) -> list[Env]:
-    """One for each episode of an evaluation. If the task limits how many exist `at_once`, the episodes take turns."""
-    with blame(f"--env {args.env}", (InputError, OSError, ModuleNotFoundError, gym.error.Error)):
-        env = make_task(args)
-        episodes = args.eval_episodes
-        at_once = min(episodes, env.metadata.get("at_once", episodes))
-        envs = [env] + [make_task(args) for _ in range(at_once - 1)]
-        return [envs[episode % at_once] for episode in range(episodes)]
-
-
-def describe(result: Row) -> str:
-    if result["return_mean"] is None:
-        return "no simulator, so no score"
-    score = "no reference scores" if result["normalized_score"] is None else f"score {result['normalized_score']:.1f}"
-    return f"return {result['return_mean']:.1f} +- {result['return_std']:.1f}, {score}"
-
-
-def record_video(policy: Policy, args: Args, path: Path) -> None:
-    headless = sys.platform == "linux" and not os.getenv("DISPLAY")
-    backend = os.environ.setdefault("MUJOCO_GL", "osmesa" if headless else "glfw")
-    advice = "Without a screen, install OSMesa (apt install libosmesa6) or set MUJOCO_GL=egl"
-    with blame(path, (OSError, ValueError, RuntimeError, gym.error.Error)), make_task(args, "rgb_array") as env:
-        if hasattr(env.unwrapped, "model"):  # of MuJoCo
-            with blame(f"cannot render. {advice}", Exception):
-                importlib.import_module(f"mujoco.{backend}")
-        camera = gym.wrappers.RenderCollection(env)
-        evaluate(policy, [camera], args.seed)
-        imageio.mimwrite(path.resolve(), camera.render(), fps=env.metadata["render_fps"], macro_block_size=2)
-    print(f"Video    {path}")
-
-
-def evaluate_checkpoint(args: Args) -> None:
-    path = Path(str(args.evaluate))
-    checkpoint = load_checkpoint(path)
-    require(args.env != "none", "--evaluate needs a simulator: give --env")
-    envs = make_envs(args)
-    check_sizes(checkpoint, envs[0])
-    can_render = "rgb_array" in envs[0].metadata.get("render_modes", [])
-    require(can_render or not args.capture_video, f"--env {args.env} cannot render a video")
-    policy = make_policy(checkpoint)
-    result = evaluate(policy, envs, args.seed)
-    print(f"{args.env}, {len(envs)} episodes: {describe(result)}")
-    if args.capture_video:
-        video = path.with_suffix(".mp4")
-        record_video(policy, args, video)
-        result["video"] = wandb.Video(str(video), format="mp4")
-        run = start_wandb(args, path.parent, config=asdict(args), job_type="video")
-        log(run, "eval", checkpoint["evals"][-1] | result)
-
-
-# ---- Checkpoints
-FORMAT = 1
-SCRIPT = Path(__file__).stem
-SOURCE = Path(__file__).read_bytes()  # now, as the file may be edited while it runs
-
-
-@contextmanager
-def atomic_write(path: Path, mode: str = "w+b") -> Iterator[IO[Any]]:
-    """A file that replaces `path` only once it is whole, so that a kill or a full disk leaves the old one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
-    try:
-        with temporary.open(mode) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def load_checkpoint(path: str | Path, device: str = "cpu") -> Checkpoint:
-    with blame(f"checkpoint {path}", Exception), zipfile.ZipFile(path) as archive:
-        require(archive.testzip() is None, "is damaged")
-    try:
-        checkpoint = torch.load(path, map_location=device, weights_only=True)
-        version = checkpoint["format"]
-        unknown = checkpoint["args"].keys() - vars(Args())
-    except Exception as error:  # torch's own message advises unpickling the file
-        raise InputError(f"{path} was not written by a script of this project") from error
-    require(version <= FORMAT, f"{path} has format {version}, which needs a newer version of this script")
-    require(not unknown, f"{path} is from {checkpoint['script']}.py, with settings that {SCRIPT}.py lacks: {unknown}")
-    return checkpoint
+def open_checkpoint(args: Args, folder: Path) -> Checkpoint:
+    """What the run goes on from: the folder's last checkpoint, or else one with no evaluations yet."""
+    if not (folder / "last.pt").exists():
+        for name in ("evals.csv", "best.pt"):
+            require(not (folder / name).exists(), f"{folder} holds {name} but no last.pt: pass another --run-dir")
+        return {"format": 1, "script": SCRIPT, "paper": PAPER, "args": asdict(args), "evals": []}
+    require(args.resume, f"{folder} already holds a run: pass --resume, or another --run-dir")
+    checkpoint = load_checkpoint(folder / "last.pt")
+    for key, value in (asdict(Args()) | checkpoint["args"]).items():
+        require(key in MAY_CHANGE_ON_RESUME or value == vars(args).get(key), f"{folder} was run with --{key} {value}")
+    return checkpoint | {"args": asdict(args)}
 
 
 def find_state(agent: Agent) -> Row:
@@ -617,106 +474,60 @@ def find_state(agent: Agent) -> Row:
     return found
 
 
-def without_numpy(value: Any) -> Any:
-    """A NumPy scalar in a checkpoint would need unpickling."""
-    if isinstance(value, dict):
-        return {key: without_numpy(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(without_numpy, value))
-    return value.item() if isinstance(value, np.generic) else value
-
-
 def snapshot(agent: Agent, device: str) -> Checkpoint:
-    optimizers = {path: part.state_dict() for path, part in find_state(agent).items()}
     cuda_rng = torch.cuda.get_rng_state(device) if "cuda" in device else None
     return {
         "agent": agent.state_dict(),
-        "optimizers": without_numpy(optimizers),
+        "optimizers": {path: part.state_dict() for path, part in find_state(agent).items()},
         "rng": {"cpu": torch.get_rng_state(), "cuda": cuda_rng},
     }
 
 
-def load_weights(agent: Agent, checkpoint: Checkpoint, kind: Any = nn.Module) -> None:
-    """And the state of whatever else of this `kind` the agent holds."""
-    parts = find_state(agent)
-    with blame("the checkpoint does not fit this script's agent"):
-        agent.load_state_dict(checkpoint["agent"])
-        for path, state in checkpoint["optimizers"].items():
-            require(path in parts, f"it has no {path}")
-            if isinstance(parts[path], kind):
-                parts[path].load_state_dict(state)
+def restore(agent: Agent, checkpoint: Checkpoint) -> None:
+    agent.load_state_dict(checkpoint["agent"])
+    for path, state in checkpoint["optimizers"].items():
+        find_state(agent)[path].load_state_dict(state)
 
 
-def restore(agent: Agent, device: str, checkpoint: Checkpoint) -> None:
-    load_weights(agent, checkpoint, object)
-    rng = checkpoint["rng"]
-    torch.set_rng_state(rng["cpu"].cpu())
+def restore_rng(rng: Tensors, device: str) -> None:
+    torch.set_rng_state(rng["cpu"])
     if "cuda" in device and rng["cuda"] is not None:
-        torch.cuda.set_rng_state(rng["cuda"].cpu(), device)
-
-
-def best(evals: list[Row]) -> Row:
-    """Empty if there is no score."""
-    scored = [row for row in evals if row["return_mean"] is not None]
-    normalized = all(row.get("normalized_score") is not None for row in scored)
-    column = "normalized_score" if normalized else "return_mean"
-    return max(scored, key=lambda row: row[column], default={})
-
-
-def write_if_changed(path: Path, contents: bytes) -> None:
-    with blame(f"cannot write {path}"):
-        if not path.exists() or path.read_bytes() != contents:
-            with atomic_write(path) as file:
-                file.write(contents)
-
-
-def mend(folder: Path, evals: list[Row]) -> None:
-    """Write the files that follow from `last.pt`."""
-    text = io.StringIO()
-    table = csv.DictWriter(text, evals[-1], lineterminator="\n")
-    table.writeheader()
-    table.writerows(evals)
-    write_if_changed(folder / "evals.csv", text.getvalue().encode())
-    if best(evals) is evals[-1]:
-        write_if_changed(folder / "best.pt", (folder / "last.pt").read_bytes())
-
-
-def save(folder: Path, checkpoint: Checkpoint) -> None:
-    with atomic_write(folder / "last.pt") as file:
-        torch.save(checkpoint, file)
-    mend(folder, checkpoint["evals"])
+        torch.cuda.set_rng_state(rng["cuda"], device)
 
 
 # ---- Tracking
-def start_wandb(args: Args, folder: Path, **options: Any) -> wandb.Run:
-    """Online for a user who is logged in, if W&B answers. Otherwise offline, and failing that not at all."""
-    options |= {"project": args.wandb_project, "entity": args.wandb_entity}
-    name = os.getenv("WANDB_NAME", f"{SCRIPT}-{args.env}-{args.seed}")
-    offline: Row = {"mode": "offline", "x_service_wait": 60}
-    for overrides in ({}, offline):
-        try:
-            settings = wandb.Settings(silent=True, finish_timeout=60, reinit="finish_previous", **overrides)
-            online = wandb.setup(settings).settings.mode == "online"
-            anonymous = online and not wandb.login(prompt=False, verify=False)
-            run = wandb.init(dir=folder, name=name, mode="offline" if anonymous else None, **options)
-            run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
-            if not run.disabled:
-                source = Path(run.dir, Path(__file__).name)
-                source.write_bytes(SOURCE)
-                run.save(source, base_path=run.dir, policy="now", glob=False)
-                print("W&B     ", run.url or f"offline; upload with: wandb sync {shlex.quote(run.settings.sync_dir)}")
-            return run
-        except Exception as error:
-            warnings.warn(f"W&B failed, so this run is {'not tracked' if overrides else 'offline'}: {error}")
-            with suppress(Exception):
-                wandb.teardown()  # which frees the run's id
-    return Mock(id=options.get("id"))  # takes any call, and does nothing
+def start_wandb(args: Args, folder: Path, checkpoint: Checkpoint) -> wandb.Run:
+    """Offline, unless you are logged in. A resumed run goes on under its id."""
+    anonymous = wandb.setup().settings.mode == "online" and not wandb.login(prompt=False, verify=False)
+    run = wandb.init(
+        project=args.wandb_project,
+        entity=args.wandb_entity,
+        name=os.getenv("WANDB_NAME", f"{SCRIPT}-{args.env}-{args.seed}"),
+        config=asdict(args),
+        dir=folder,
+        id=checkpoint.get("wandb_id"),
+        resume="allow",
+        mode="offline" if anonymous else None,
+    )
+    run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
+    checkpoint["wandb_id"] = run.id
+    return run
 
 
-def log(run: wandb.Run, prefix: str, row: Row) -> None:
-    names = {key: f"{prefix}/{key}" for key in row} | {"step": "step"}
-    with suppress(Exception):  # evals.csv is the record, so no fault of W&B may stop the training
-        run.log({names[key]: row[key] for key in row if row[key] is not None})
+def score_name(result: Row) -> str:
+    return "return_mean" if result["normalized_score"] is None else "normalized_score"
+
+
+def write_results(folder: Path, evals: list[Row]) -> None:
+    """The files that follow from `last.pt`. A resumed run writes them again, in case a kill came between."""
+    score = score_name(evals[-1])
+    if evals[-1][score] is not None and max(evals, key=itemgetter(score)) is evals[-1]:
+        with atomic_write(folder / "best.pt") as file:
+            file.write((folder / "last.pt").read_bytes())
+    with atomic_write(folder / "evals.csv") as file:
+        table = csv.DictWriter(codecs.getwriter("utf-8")(file), evals[-1], lineterminator="\n")
+        table.writeheader()
+        table.writerows(evals)
 
 
 class Progress:
@@ -726,250 +537,92 @@ class Progress:
         self.run = run
         self.folder = folder
         self.checkpoint = checkpoint
-        last = checkpoint["evals"][-1] if checkpoint["evals"] else {"step": -1, "seconds": 0}
-        self.lap_step = last["step"]
-        self.lap_time = time.perf_counter()
-        self.started = self.lap_time - last["seconds"]
-        total = checkpoint["args"]["max_timesteps"]
-        self.steps = trange(self.lap_step + 1, total + 1, initial=self.lap_step, total=total, disable=None)
+        last = {"step": -1, "seconds": 0}
+        if checkpoint["evals"]:
+            last = checkpoint["evals"][-1]
+            write_results(folder, checkpoint["evals"])
+        self.started = time.perf_counter() - last["seconds"]
+        self.steps = trange(last["step"] + 1, checkpoint["args"]["max_timesteps"] + 1, disable=None)
+
+    def log(self, prefix: str, step: int, row: Row) -> None:
+        values = {f"{prefix}/{key}": value for key, value in row.items() if value is not None}
+        self.run.log(values | {"step": step})
 
     def log_losses(self, step: int, metrics: Tensors, agent: Agent) -> None:
-        losses = {}
-        for key, value in metrics.items():
-            losses[key] = torch.as_tensor(value).float().mean().item()
-        optimizers = [part for part in find_state(agent).values() if isinstance(part, torch.optim.Optimizer)]
-        states = [state for optimizer in optimizers for state in optimizer.state.values()]
-        moments = [value for state in states for value in state.values() if torch.is_tensor(value)]
-        finite = all(value.isfinite().all() for value in [*agent.parameters(), *moments])
-        require(finite, f"training diverged by step {step:,}: {losses}. {self.folder} keeps the last good checkpoint")
-        if step > 0:
-            speed = (step - self.lap_step) / (time.perf_counter() - self.lap_time)
-            log(self.run, "losses", {"step": step} | losses)
-            log(self.run, "charts", {"step": step, "SPS": speed})
-        self.lap_step = step
-        self.lap_time = time.perf_counter()
+        """And stop a run that has diverged, before it replaces its last good checkpoint."""
+        means = {key: torch.as_tensor(value).float().mean().item() for key, value in metrics.items()}
+        finite = [math.isfinite(means[key]) for key in means if "loss" in key]
+        finite += [bool(param.isfinite().all()) for param in agent.parameters()]
+        require(all(finite), f"training diverged by step {step:,}: {means}. {self.folder} has the last good checkpoint")
+        self.log("losses", step, means)
+        self.log("charts", step, {"SPS": step / (time.perf_counter() - self.started)})
 
     def record(self, step: int, result: Row) -> None:
         """Add an evaluation to the checkpoint, and save it."""
-        row = {"step": step, **result, "seconds": round(time.perf_counter() - self.started, 2)}
-        self.checkpoint["evals"].append(row)
-        log(self.run, "eval", row)
-        with blame(f"cannot save step {step:,} in {self.folder}"):
-            save(self.folder, self.checkpoint)
-        tqdm.write(f"Step {step:,}: {describe(result)}")
-        sys.stdout.flush()
-        self.lap_time = time.perf_counter()
+        result = result | {"seconds": round(time.perf_counter() - self.started, 2)}
+        self.log("eval", step, result)
+        self.checkpoint["evals"].append({"step": step} | result)
+        with atomic_write(self.folder / "last.pt") as file:
+            torch.save(self.checkpoint, file)
+        write_results(self.folder, self.checkpoint["evals"])
+        score = score_name(result)
+        if result[score] is not None:
+            tqdm.write(f"Step {step:,}: {score} {result[score]:.1f}")
 
 
-# ---- Run folder
-MAY_CHANGE_ON_RESUME = {"dataset", "run_dir", "resume", "device", "compile", "precision"}
-MAY_CHANGE_ON_RESUME |= {"log_freq", "wandb_project", "wandb_entity"}
-
-
-def find_folder(args: Args) -> Path:
-    new = f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-    return Path(args.run_dir or new).expanduser()
-
-
-def new_part(step: int, args: Row, **facts: Any) -> Row:
-    return {"step": step, "precision": args.get("precision", "fp32"), "max_timesteps": args["max_timesteps"], **facts}
-
-
-def open_checkpoint(folder: Path, args: Args) -> Checkpoint:
-    """The checkpoint to go on from: the folder's last, or one with no evaluations yet."""
-    config = folder / "config.json"
-    ours = not config.exists() or b'"dataset_sha256"' in config.read_bytes()
-    require(ours, f"{config} is not a run's: move it, or pass another --run-dir")
-    new = asdict(args)
-    if not (folder / "last.pt").exists():
-        results = [name for name in ("evals.csv", "best.pt") if (folder / name).exists()]
-        require(not results, f"{folder} holds {results} but no last.pt: move them, or pass another --run-dir")
-        return {"format": FORMAT, "script": SCRIPT, "args": new, "evals": [], "parts": []}
-
-    require(args.resume, f"{folder} already holds a run: pass --resume, or another --run-dir")
-    checkpoint = load_checkpoint(folder / "last.pt", args.device)
-    require(checkpoint["script"] == SCRIPT, f"cannot resume {folder}: it is a run of {checkpoint['script']}.py")
-    old = asdict(Args(**checkpoint["args"]))
-    free = MAY_CHANGE_ON_RESUME
-    if new["max_timesteps"] > old["max_timesteps"]:
-        print(f"Longer   than its {old['max_timesteps']:,} updates. From here on, any schedule follows the new length")
-        free = free | {"max_timesteps"}
-    changed = [f"--{key} {old[key]}" for key in old if old[key] != new[key] and key not in free]
-    require(not changed, f"cannot resume {folder}: it has {', '.join(changed)}")
-    checkpoint.setdefault("parts", [new_part(0, old, source=None)])  # the first release kept none
-    return checkpoint | {"args": new}
-
-
-@contextmanager
-def own(folder: Path, args: Args) -> Iterator[None]:
-    """Keep other processes out of the folder, by a lock that the system drops when this one ends."""
-    with blame(f"--run-dir {folder}"):
-        folder.mkdir(parents=True, exist_ok=True)
-    with blame(f"another process is training in {folder}", filelock.Timeout):
-        lock = filelock.FileLock(folder / ".run.lock").acquire(timeout=0)
-    with lock:
-        open_checkpoint(folder, args)  # again, as another run may have come and gone since
-        for name in ("config.json", "evals.csv", "last.pt", "best.pt"):
-            for leftover in folder.glob(f"{name}.{'[0-9a-f]' * 16}.partial"):
-                leftover.unlink()
-        try:
-            yield
-        except KeyboardInterrupt:
-            print(f"\nStopped. To go on, repeat the command with --run-dir {shlex.quote(str(folder))} --resume")
-            raise
-
-
-def write_config(folder: Path, checkpoint: Checkpoint, **facts: Any) -> Row:
-    """Describe the run, and keep its source. Each start or resume begins a new one of its `parts`."""
-    source = f"source-{hashlib.sha256(SOURCE).hexdigest()[:8]}.py"
-    write_if_changed(folder / source, SOURCE)
-    args = checkpoint["args"]
-    step = max((row["step"] for row in checkpoint["evals"]), default=0)
-    checkpoint["parts"].append(new_part(step, args, source=source, command=shlex.join(sys.orig_argv)))
-    paper = asdict(task_settings(task_name(args["env"])))
-    changes = {key: args[key] for key in args if args[key] != paper[key]}
-    provenance = {"paper": PAPER, "changes": changes, "parts": checkpoint["parts"]}
-    libraries = [name for name in ("torch", "gymnasium", "mujoco", "numpy") if name in sys.modules]
-    versions = {name: str(sys.modules[name].__version__) for name in libraries}
-    config = dict(args, script=SCRIPT, **facts, versions=versions, provenance=provenance)
-    write_if_changed(folder / "config.json", json.dumps(config, indent=2).encode())
-    return config
-
-
-def begin(agent: Agent, folder: Path, checkpoint: Checkpoint, **facts: Any) -> wandb.Run:
-    args = Args(**checkpoint["args"])
-    config = write_config(folder, checkpoint, **facts)
-    size = sum(param.numel() for param in agent.parameters() if param.requires_grad)
-    print(f"Agent    {SCRIPT}, {size:,} parameters, on {args.device}")
-    print(f"Folder   {folder}")
-    run = start_wandb(args, folder, config=config, id=checkpoint.get("wandb_id"), resume="allow")
-    checkpoint["wandb_id"] = run.id
-    for row in checkpoint["evals"]:  # a killed run may not have sent them
-        log(run, "eval", row)
-    return run
-
-
-def summarise(evals: list[Row]) -> None:
-    for name, row in [("Last", evals[-1]), ("Best", best(evals))]:
-        if row:
-            print(f"{name}     {describe(row)}, at step {row['step']:,}")
-
-
-# ---- Online run
-SCRIPT_FOR = {
-    "continuous actions": "td3.py",
-    "discrete actions": "sarsa.py",
-    "goals": "her.py",
-    "goals but no rewards": "gciql.py",
-    "several agents": "maddpg.py",
-}
-KINDS = {  # of the ids that Gymnasium does not know by itself
-    r"[a-z_]+_v\d+|.+:parallel_env": "several agents",
-    r"(gymnasium_robotics:)?(Fetch|HandReach|HandManipulate|PointMaze_|AntMaze_)[\w-]*": "goals",
-    r"(?!antmaze-\w+-play)[a-z0-9-]+-(navigate|stitch|explore|play|noisy)-v0": "goals but no rewards",
-}
-
-
-@cache
-def kind_of(env_id: str) -> str | None:
-    """A key of `SCRIPT_FOR`, if one fits."""
-    for pattern, kind in KINDS.items():
-        if re.fullmatch(pattern, env_id):
-            return kind
-    if env_id not in gym.registry and ":" not in env_id:
-        is_d4rl = re.fullmatch(r"[a-z0-9]+(-[a-z]+)+-v\d", task_name(env_id))
-        return "continuous actions" if is_d4rl else None
-    env = gym.make(env_id, disable_env_checker=True)
-    env.close()
-    if isinstance(env.observation_space, gym.spaces.Dict) and "desired_goal" in env.observation_space.spaces:
-        return "goals"
-    if isinstance(env.action_space, gym.spaces.Discrete):
-        return "discrete actions"
-    return "continuous actions" if isinstance(env.action_space, gym.spaces.Box) else None
-
-
-def check_kind(env_id: str, ours: str) -> None:
-    kind = kind_of(env_id) or ours
-    require(kind == ours, f"is a task with {kind}, for {SCRIPT_FOR[kind]}. This script needs one with {ours}")
-
-
-def train(args: Args) -> None:
-    folder = find_folder(args)
-    checkpoint = open_checkpoint(folder, args)
-    evals = checkpoint["evals"]
-    envs = make_envs(args)
+# ---- Run
+def launch(args: Args, folder: Path) -> None:
+    checkpoint = open_checkpoint(args, folder)
+    env = make_task(args)
     torch.manual_seed(args.seed)
-    agent, data = set_up(envs[0], args, checkpoint)
-    if evals and evals[-1]["step"] == args.max_timesteps:
-        mend(folder, evals)
-        print(f"{folder} is finished: {describe(evals[-1])}")
-        return
-    if evals:
-        restore(agent, args.device, checkpoint)
+    agent, data = set_up(env, args, checkpoint)
+    if "agent" in checkpoint:
+        restore(agent, checkpoint)
+    if "rng" in checkpoint:
+        restore_rng(checkpoint["rng"], args.device)
 
-    with own(folder, args):
-        if evals:
-            mend(folder, evals)
-        print(f"Task     {args.env}")
-        facts = {key: checkpoint.get(key) for key in ("dataset_path", "dataset_sha256")}
-        run = begin(agent, folder, checkpoint, dataset=vars(args).get("dataset"), **facts)
-        fit(agent, data, envs, run, folder, checkpoint)
-    summarise(evals)
+    print(f"Folder   {folder}")
+    if extras:
+        with extras.watch(agent, folder, checkpoint) as progress:  # it adds a lock on the folder, and config.json
+            fit(agent, data, progress)
+    else:
+        folder.mkdir(parents=True, exist_ok=True)
+        with start_wandb(args, folder, checkpoint) as run:
+            fit(agent, data, Progress(run, folder, checkpoint))
 
 
-# ---- Command line
-def task_name(env_id: str) -> str:
-    return re.sub("^(legacy|d4rl)/", "", env_id)
-
-
-def from_wandb_sweep(word: str) -> list[str]:
-    """W&B's agents write switches as --compile=True, and tuples as --hidden_sizes=[256, 256]."""
-    flag, _, value = word.partition("=")
-    name = flag.removeprefix("--").replace("-", "_")
-    if Args.__annotations__.get(name) is bool:
-        return {"True": [flag], "False": []}.get(value, [word])
-    if isinstance(getattr(Args, name, None), tuple):
-        return [flag, *re.findall(r"[^][(), ']+", value)]
-    return [word]
+def set_up_torch(device: str) -> None:
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)  # more gain little on networks this small, and cost much when runs share the cores
+    torch.set_flush_denormal(True)  # Adam's moments for dead units decay to sizes that some CPUs are slow at
+    cpu: Row = getattr(torch.cpu, "get_capabilities", dict)()  # PyTorch has it from 2.11 on
+    if device == "cpu" and (cpu.get("avx512_bf16") or cpu.get("bf16")):
+        torch.set_float32_matmul_precision("medium")  # hands products to oneDNN, which is twice as fast on AMD's CPUs
+        thirds = torch.eye(256) / 3
+        if not thirds.equal(thirds @ torch.eye(256)):  # on others it would round them
+            torch.set_float32_matmul_precision("highest")
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
-    """Flags override the paper's settings for the task, or with --evaluate the checkpoint's settings."""
-    words = [part for word in (sys.argv[1:] if argv is None else argv) for part in from_wandb_sweep(word)]
-    parse = partial(tyro.cli, Args, args=words, description=__doc__, config=[tyro.conf.FlagCreatePairsOff])
-    args = parse(default=task_settings(Args.env))
-    defaults = Args(**load_checkpoint(args.evaluate)["args"]) if args.evaluate else task_settings(task_name(args.env))
-    args = parse(default=defaults)
-
-    for field in fields(args):
-        value = getattr(args, field.name)
-        match getattr(field.type, "__metadata__", None):
-            case low, high if value is not None:
-                valid = all(low <= number <= high and abs(number) < math.inf for number in np.ravel(value))
-                require(valid, f"--{field.name} must be a finite number in [{low}, {high}], not {value}")
-    with blame("--wandb-project", wandb.Error):
-        wandb.Settings(project=args.wandb_project or os.getenv("WANDB_PROJECT"))
-    require(args.run_dir or not args.resume, "--resume needs --run-dir")
-    require(args.evaluate or not args.capture_video, "--capture-video needs --evaluate CHECKPOINT")
-    return args
+    """Flags override the paper's settings for the task."""
+    cli = extras.cli if extras else tyro.cli  # the package's also checks the values
+    args = cli(Args, args=argv, default=task_settings(Args.env), description=__doc__)
+    return cli(Args, args=argv, default=task_settings(args.env))
 
 
 def main(argv: list[str] | None = None) -> None:
-    try:
-        args = parse_args(argv)
-        set_up_torch(args.device)
-        if args.evaluate:
-            evaluate_checkpoint(args)
-        else:
-            train(args)
-    except InputError as error:
-        sys.exit(f"error: {' '.join(str(error).split())}")
-    with suppress(Exception):  # as in `log`
-        wandb.finish()
+    args = parse_args(argv)
+    set_up_torch(args.device)
+    new_folder = f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    folder = Path(args.run_dir or new_folder).expanduser()
+    if args.evaluate or args.capture_video:
+        extras_for("--evaluate").score(args)
+    elif extras:
+        extras.with_checks(launch, args, folder)  # they may refuse the run, but change no number
+    else:
+        print("Without plain-offline-rl, this run has no checks of its input and no lock on its folder")
+        launch(args, folder)
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except KeyboardInterrupt:
-        sys.exit(130)
+    main()

@@ -5,23 +5,21 @@ python benchmark/learning.py td3 --out runs/learning
 The same command again skips finished runs and resumes the others.
 """
 
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean
 
 import tyro
 
-import collect
-import sweep
-from reporting.records import read_csv
-from reporting.tables import markdown
-from running.checks import CHECKS, Check
-from running.launch import CORES
-from running.scripts import ROOT, SCRIPTS, our_script, require
-
-sys.path.append(str(ROOT / "tools"))
-import score_team  # noqa: E402
+from measuring.checks import CHECKS, Check
+from plain_offline_rl.collecting import collect
+from plain_offline_rl.errors import require
+from plain_offline_rl.files import read_csv
+from plain_offline_rl.reporting.tables import markdown
+from plain_offline_rl.scoring import score_team
+from plain_offline_rl.scripts import our_script
+from plain_offline_rl.sweeping import sweep
+from plain_offline_rl.sweeping.launch import CORES
 
 
 @dataclass
@@ -39,7 +37,7 @@ def make_runs(check: Check, args: Args) -> list[Path]:
         if not datasets[0].exists():
             collect.main([f"--env={check.env}", f"--rows={check.random_rows}", f"--out={datasets[0]}"])
     seeds = [int(seed) for seed in check.seeds.split()]
-    runs = sweep.Args(args.out, None, [SCRIPTS[args.script]], [check.env], datasets, seeds, args.workers)
+    runs = sweep.Args(args.out, None, [args.script], [check.env], datasets, seeds, args.workers)
     sweep.sweep(runs, check.flags.split())
     return [run.folder for run in sweep.plan(runs, check.flags.split())]
 
@@ -66,7 +64,6 @@ def main(argv: list[str] | None = None) -> None:
     require(args.script in CHECKS, f"name one of {', '.join(CHECKS)}")
     runs = {check: make_runs(check, args) for check in CHECKS[args.script]}
     if args.script == "maddpg":
-        our_script("maddpg").set_up_torch("cpu")
         header = ["Seed", "Return", "Lead over random", "Lead over doing nothing"]
         rows = [[check.env, check.label, *describe_team(folder)] for check in runs for folder in runs[check]]
     else:

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import tyro
 
-import collect
-import sweep as sweeps
-from reporting import evidence
-from running.experiments import collect_commands, sweep_commands
-from running.scripts import ROOT, require, write_files
+from measuring import evidence
+from measuring.experiments import collect_commands, sweep_commands
+from plain_offline_rl.collecting import collect
+from plain_offline_rl.errors import require
+from plain_offline_rl.files import write_whole
+from plain_offline_rl.scripts import ROOT
+from plain_offline_rl.sweeping import sweep as sweeps
 
 RESULTS = ROOT / "benchmark/data/regenerated.csv"
 
@@ -48,7 +50,8 @@ def main(sweep: Path | None = None, remake_from: Path | None = None) -> None:
     files[RESULTS] = evidence.as_csv(results)
     files[ROOT / "docs/results.png"] = evidence.headline_figure(results)
     files[ROOT / "docs/baselines.png"] = evidence.baseline_figure(results)
-    write_files(files)
+    for path, contents in files.items():
+        write_whole(path, contents)
     print(*tables.values(), sep="\n")
 
 

@@ -16,11 +16,13 @@ import torch
 import tyro
 from tqdm import trange
 
-from reporting.tables import markdown
-from running.launch import CORES
-from running.scripts import SCRIPTS, our_script, require
-from timing.updates import peer_rate, products, rate, updater
-from timing.whole_runs import short_run, sweep_rate, time_evaluation, time_saving, write_million_rows
+from measuring.updates import peer_rate, products, rate, updater
+from measuring.whole_runs import short_run, sweep_rate, time_evaluation, time_saving, write_million_rows
+from plain_offline_rl.errors import require
+from plain_offline_rl.reporting.tables import markdown
+from plain_offline_rl.scripts import SCRIPTS, our_script
+from plain_offline_rl.sweeping.launch import CORES
+from plain_offline_rl.training.speed import has_bf16
 
 MODES = {"default": "", "--compile": "--compile", "--compile --precision bf16": "--compile --precision bf16"}
 LIMIT = "the 256 x 256 products alone"
@@ -42,8 +44,7 @@ class Args:
 
 def usable_modes(args: Args) -> dict[str, str]:
     """Without instructions for it, bf16 is far too slow to time."""
-    has_bf16 = args.device != "cpu" or our_script("td3_bc").HAS_BF16
-    return {name: flags for name, flags in MODES.items() if has_bf16 or "bf16" not in name}
+    return {name: flags for name, flags in MODES.items() if has_bf16(args.device) or "bf16" not in name}
 
 
 def time_updates(args: Args) -> Rounds:

@@ -10,11 +10,12 @@ from typing import Any
 from unittest.mock import patch
 
 import gymnasium as gym
-import h5py
 import minari
 import numpy as np
 
 from offline_tasks import minari_folder, no_simulator
+from plain_offline_rl.downloads import d4rl_cache
+from plain_offline_rl.files import as_hdf5, write_whole
 
 
 def leaves(space: gym.Space) -> list[gym.Space]:
@@ -39,20 +40,15 @@ def export(dataset: minari.MinariDataset, space: gym.Space, path: Path) -> None:
             {"observations": obs[:-1], "next_observations": obs[1:], "actions": episode.actions}
             | {"rewards": episode.rewards, "terminals": terminals, "timeouts": ends & ~terminals}
         )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:  # so that a cut export is never taken for whole
-        with h5py.File(Path(scratch, path.name), "w") as file:
-            for key in episodes[0]:
-                file[key] = np.concatenate([episode[key] for episode in episodes], dtype=np.float32)
-        Path(scratch, path.name).replace(path)
+    columns = {key: np.concatenate([episode[key] for episode in episodes], dtype=np.float32) for key in episodes[0]}
+    write_whole(path, as_hdf5(columns))
 
 
 def export_path(dataset: minari.MinariDataset) -> Path:
     """In D4RL's cache, under a name that changes when the dataset does."""
     files = sorted(Path(dataset.storage.data_path).rglob("*"))
     stamp = hashlib.sha256(repr([(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]).encode())
-    cache = Path(os.environ.get("D4RL_DATASET_DIR", "~/.d4rl/datasets")).expanduser()
-    return cache / "minari" / f"{dataset.id.replace('/', '_')}-{stamp.hexdigest()[:8]}.hdf5"
+    return d4rl_cache() / "minari" / f"{dataset.id.replace('/', '_')}-{stamp.hexdigest()[:8]}.hdf5"
 
 
 def adopt(source: Path, target: Path) -> None:

@@ -1,8 +1,6 @@
 """OGBench's ids, through its own package: with goals for gciql.py, and as single tasks for the other scripts."""
 
 import re
-import tempfile
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,9 +11,9 @@ import gymnasium as gym
 import numpy as np
 import ogbench
 import ogbench.utils
-import requests
 from ogbench.relabel_utils import relabel_dataset
-from tqdm import tqdm
+
+from plain_offline_rl import downloads
 
 TASKS_PER_ID = 5
 
@@ -58,24 +56,8 @@ class Repeatable(gym.Wrapper):
 
 def download(url: str) -> Path:
     """Into OGBench's cache. Its own download would keep a cut file, and fetch a second one that we do not use."""
-    path = Path(ogbench.utils.DEFAULT_DATASET_DIR, url.rpartition("/")[2]).expanduser()
-    if path.exists():
-        return path
-    print("Downloading", url)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            tempfile.TemporaryDirectory(dir=path.parent) as scratch,
-            requests.get(url, stream=True, timeout=30) as reply,
-        ):
-            reply.raise_for_status()
-            draft = Path(scratch, path.name)
-            with draft.open("wb") as file:
-                file.writelines(tqdm(reply.iter_content(10**6), unit="MB", disable=None))
-            zipfile.ZipFile(draft).close()  # an error page does not open
-            return draft.replace(path)
-    except (OSError, zipfile.BadZipFile) as error:
-        raise OSError(f"could not download {url} ({error}). Get the file by hand and save it as {path}") from error
+    host, name = url.rsplit("/", 1)
+    return downloads.download(Path(ogbench.utils.DEFAULT_DATASET_DIR, name).expanduser(), [host])
 
 
 def convert(task: str, file: Any) -> Any:

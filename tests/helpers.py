@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 
-from running.scripts import SCRIPTS
+from plain_offline_rl.scripts import SCRIPTS
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT / "tests/data"

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from helpers import MARKER, ROOT
-from running.scripts import import_script
+from plain_offline_rl.scripts import import_script
 
 SECTIONS = re.split(r"\n##+ ", (ROOT / "docs/forking.md").read_text(encoding="utf-8"))
 RECIPES = {

@@ -12,7 +12,7 @@ import fql
 import gciql
 import rebrac
 from helpers import MARKER, TINY, make_agent, prepared, random_columns, random_tensors, refusal, spaces, write
-from running.scripts import import_script
+from plain_offline_rl.scripts import import_script
 from traces import replay
 
 NORM = "            net.append(nn.LayerNorm(width, eps=1e-6))\n"

@@ -7,11 +7,11 @@ import h5py
 import numpy as np
 import pytest
 
-import collect
-import report
 import td3_bc
-from collecting.policies import Recorder
 from helpers import DEMO, refusal, train, write
+from plain_offline_rl.collecting import collect
+from plain_offline_rl.collecting.policies import Recorder
+from plain_offline_rl.reporting import report
 
 
 def collected(name, *flags):

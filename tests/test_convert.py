@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-import convert
 import td3_bc
 from helpers import refusal, spaces
+from plain_offline_rl.logs import convert
 
 HEADER = "run,t,x1,x2,u,r,fell,cut"
 ROWS = [  # episode 2 terminates, and episode 10 is cut short

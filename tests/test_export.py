@@ -7,10 +7,10 @@ import onnxruntime
 import pytest
 import torch
 
-import export
 import iql
 import td3_bc
 from helpers import DATA, random_columns, refusal, train, write
+from plain_offline_rl.exporting import export
 from recipes import fork
 
 OUT = ["--out", "policy.onnx"]

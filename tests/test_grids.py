@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import iql
-import report
-import sweep
 from helpers import DEMO, ROOT, SMALL, python, random_columns, read_checkpoint, refusal, stopping_at, train
-from reporting.records import read_csv
-from running.scripts import import_script
+from plain_offline_rl.files import read_csv
+from plain_offline_rl.reporting import report
+from plain_offline_rl.scripts import import_script
+from plain_offline_rl.sweeping import sweep
 
 ON_DEMO = ["--out", "out", "--envs", "hopper-medium-v2", "--datasets", str(DEMO)]
 MINE = ["--scripts", "mine.py", *ON_DEMO]

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-import collect
 import iql
 import td3_bc
 from helpers import TINY, read_evals, refusal, train, wait_for
+from plain_offline_rl.collecting import collect
 
 SCRIPTS = ["td3_bc"]
 RESUME = [*TINY, "--run-dir", "run", "--resume"]

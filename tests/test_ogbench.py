@@ -8,11 +8,11 @@ import ogbench
 import ogbench.utils
 import pytest
 
-import collect
 import gciql
 import iql
 import td3_bc
 from helpers import SMALL, TINY, answer, read_evals, refusal, train, write
+from plain_offline_rl.collecting import collect
 
 MAZE = "pointmaze-medium-navigate-v0"
 SINGLE = "pointmaze-medium-navigate-singletask-task1-v0"

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import learning
-import report
-import sweep
 import td3
 from acting import run, run_tiny, stopping_before_saving, tiny
 from helpers import DATA, ONLINE, assert_same_run, python, read_checkpoint, read_evals, refusal, same_weights
-from running.checks import CHECKS, Check
-from running.scripts import our_script
+from measuring.checks import CHECKS, Check
+from plain_offline_rl.reporting import report
+from plain_offline_rl.scripts import our_script
+from plain_offline_rl.sweeping import sweep
 
 SCRIPTS = ONLINE
 

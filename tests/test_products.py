@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import td3_bc
-from fast_update import products
 from helpers import make_agent, random_tensors
+from plain_offline_rl.fast_update import products
 
 
 @pytest.fixture(autouse=True)

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-
-import report
-import td3_bc
-from helpers import DATA, assert_same_run, random_columns, read_checkpoint, read_evals, stopping_at, train, write
-from running.scripts import import_script
 from sections.merge import defined
 from sections.script import Script
+
+import td3_bc
+from helpers import DATA, assert_same_run, random_columns, read_checkpoint, read_evals, stopping_at, train, write
+from plain_offline_rl.reporting import report
+from plain_offline_rl.scripts import import_script
 
 SCRIPTS = ["td3_bc", "iql"]
 

@@ -11,13 +11,14 @@ import pytest
 import iql
 import td3_bc
 from helpers import files_limited_to
-from report import report
-from reporting.cells import PUBLISHED
-from reporting.estimates import improvement, interval, iqm
-from reporting.figures import style
-from reporting.records import OFFICIAL_SHA256, read_csv
-from reporting.tables import csv_text, latex_text, markdown_text
-from running.scripts import our_script
+from plain_offline_rl.files import read_csv
+from plain_offline_rl.reporting.cells import PUBLISHED
+from plain_offline_rl.reporting.estimates import improvement, interval, iqm
+from plain_offline_rl.reporting.figures import style
+from plain_offline_rl.reporting.records import OFFICIAL_SHA256
+from plain_offline_rl.reporting.report import report
+from plain_offline_rl.reporting.tables import csv_text, latex_text, markdown_text
+from plain_offline_rl.scripts import our_script
 
 SCRIPTS = ["td3_bc", "iql"]
 

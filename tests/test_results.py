@@ -9,10 +9,9 @@ import torch
 import results
 import td3_bc
 from helpers import DEMO, ROOT, SMALL, make_agent, random_tensors, read_evals
+from measuring import evidence, experiments
+from plain_offline_rl.scripts import SCRIPTS, import_script
 from recipes import RECIPES, fork
-from reporting import evidence
-from running import experiments
-from running.scripts import SCRIPTS, import_script
 
 
 def test_the_docs_tables_are_the_committed_results():

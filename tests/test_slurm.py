@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-import sweep
 import td3_bc
 from helpers import DEMO, ROOT, SMALL, assert_same_run, read_checkpoint, train, wait_for
+from plain_offline_rl.sweeping import sweep
 
 pytestmark = pytest.mark.skipif("OFFLINE_RL_SLURM" not in os.environ, reason="OFFLINE_RL_SLURM is not set")
 LENGTH = ["--max-timesteps=2000", "--eval-freq=200"]

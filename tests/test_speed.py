@@ -9,11 +9,11 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
-import fast_update
 import iql
 import speed
 import td3_bc
 from helpers import TINY, assert_same_run, make_agent, random_tensors, same_weights, stopping_at, train
+from plain_offline_rl import fast_update
 from recipes import RECIPES, fork
 from traces import replay
 

@@ -12,12 +12,11 @@ import pytest
 import yaml
 
 import offline_tasks
-import report
-import sweep
 import td3_bc
 from helpers import DEMO, ROOT, SMALL, answer, assert_same_run, read_checkpoint, refusal, wait_for
-from reporting.cells import PUBLISHED
-from running import launch
+from plain_offline_rl.reporting import report
+from plain_offline_rl.reporting.cells import PUBLISHED
+from plain_offline_rl.sweeping import launch, sweep
 
 FORK = "my_iql (v2)&co.py"
 ON_DEMO = ["--envs", "hopper-medium-v2", "--datasets", str(DEMO)]

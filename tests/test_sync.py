@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-
-import sync
-from helpers import ROOT, assert_same_run, python, refusal, train
-from running.scripts import import_script
 from sections.script import Script
+
+from helpers import ROOT, assert_same_run, python, refusal, train
+from plain_offline_rl.forking import sync
+from plain_offline_rl.scripts import import_script
 
 SCRIPTS = ["td3_bc", "iql"]
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-import save_buffer
 import td3
 import td3_bc
 from acting import run, run_tiny, stored_rows
 from helpers import make_agent, random_tensors, refusal, same_weights, train
+from plain_offline_rl.collecting import save_buffer
 from recipes import fork
 from traces import replay
 

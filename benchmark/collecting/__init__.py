@@ -1,1 +1,0 @@
-"""Policies that benchmark/collect.py can roll out besides checkpoints."""

@@ -1,1 +1,0 @@
-"""Reading run folders, and making tables and figures of them."""

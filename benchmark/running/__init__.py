@@ -1,1 +1,0 @@
-"""Finding scripts, and planning and starting their runs."""

@@ -1,1 +1,0 @@
-"""The measurements of speed.py."""

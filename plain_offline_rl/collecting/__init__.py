@@ -1,0 +1,1 @@
+"""Datasets from a policy's episodes, or from a run's replay buffer."""

@@ -1,0 +1,113 @@
+"""Write a checkpoint's policy as ONNX: from a batch of raw observations to actions in the environment's units.
+
+python tools/export.py runs/mine/last.pt --out policy.onnx
+"""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import tyro
+from torch import Tensor, nn
+
+from plain_offline_rl.aliases import Script
+from plain_offline_rl.checkpoints import author_of, build_agent, load_checkpoint
+from plain_offline_rl.errors import InputError, needs_extra, require
+from plain_offline_rl.files import sha256, write_whole
+
+with needs_extra("tools"):
+    import onnxruntime
+    import onnxscript  # noqa: F401, which torch.onnx needs
+
+TOLERANCE = 1e-5  # in the environment's units, or relative for an action whose size exceeds 1
+
+
+@dataclass
+class Args:
+    checkpoint: tyro.conf.Positional[Path]  # such as a run's last.pt
+    out: Path  # the .onnx file to write
+    script: Path | None = None  # the fork that wrote the checkpoint; the project's own scripts need not be named
+
+
+class Policy(nn.Module):
+    """What the script's `make_policy` computes."""
+
+    def __init__(self, script: Script, checkpoint: dict[str, Any]) -> None:
+        super().__init__()
+        self.agent = build_agent(script, checkpoint)
+        self.scaling = checkpoint["scaling"]
+
+    def forward(self, observations: Tensor, goals: Tensor | None = None, noise: Tensor | None = None) -> Tensor:
+        states = [state for state in (observations, goals) if state is not None]
+        scaled = [(state - self.scaling["obs_mean"]) / self.scaling["obs_std"] for state in states]
+        actions = self.agent.actor(*scaled) if noise is None else self.agent.actor(*scaled, noise=noise)
+        actions = self.scaling["action_center"] + self.scaling["action_radius"] * actions
+        if "action_limits" not in self.scaling:
+            return actions
+        low, high = self.scaling["action_limits"]
+        return actions.maximum(low).minimum(high)
+
+    def examples(self, rows: int) -> dict[str, Tensor]:
+        """Its inputs, spread as the dataset was where the checkpoint knows how. The noise is seed 0's first draw."""
+        torch.manual_seed(0)
+        inputs = {}
+        if "noise" in inspect.signature(self.agent.actor.forward).parameters:
+            inputs["noise"] = torch.randn(rows, len(self.scaling["action_center"]))
+        mean = self.scaling["obs_mean"]
+        for name in ["observations", "goals"] if getattr(self.agent, "takes_goals", False) else ["observations"]:
+            inputs[name] = mean + self.scaling["obs_std"] * torch.randn(rows, len(mean))
+        return {name: inputs[name] for name in ("observations", "goals", "noise") if name in inputs}
+
+
+def to_onnx(policy: Policy) -> bytes:
+    inputs = policy.examples(2)
+    batch = torch.export.Dim("batch")
+    shapes = {name: {0: batch} for name in inputs}
+    program: Any = torch.onnx.export(
+        policy, (), kwargs=inputs, output_names=["actions"], dynamic_shapes=shapes, dynamo=True, verbose=False
+    )
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # they hold the paths and lines of the user's source
+    return program.model_proto.SerializeToString()
+
+
+def largest_error(model: bytes, policy: Policy, reference: Callable[..., np.ndarray]) -> float:
+    session = onnxruntime.InferenceSession(model)
+    errors = []
+    for rows in (3, 1000):
+        inputs = {name: value.numpy() for name, value in policy.examples(rows).items()}
+        torch.manual_seed(0)
+        expected = reference(*(inputs[name] for name in inputs if name != "noise"))
+        (actions,) = session.run(None, inputs)
+        errors.append((abs(actions - expected) / abs(expected).max(0).clip(min=1)).max())
+    return float(np.max(errors))
+
+
+def export(script: Script, args: Args) -> None:
+    require(args.out.suffix.lower() == ".onnx", "--out must end in .onnx")
+    checkpoint = load_checkpoint(script, args.checkpoint)
+    require("scaling" in checkpoint, "only a single actor with continuous actions can be exported: use load_policy")
+    source = checkpoint["parts"][-1]["source"]
+    digest = sha256(script.__file__)
+    if source and digest[:8] not in source:
+        warnings.warn(f"{script.__file__} differs from the run's {source}. If their actors do, pass that as --script")
+    policy = Policy(script, checkpoint).eval()
+    try:
+        model = to_onnx(policy)
+    except torch.onnx.OnnxExporterError as error:
+        raise InputError(f"ONNX cannot express this actor: {str(error.__cause__)[:300]}") from error
+    error_size = largest_error(model, policy, script.load_policy(args.checkpoint))
+    hint = "An actor that samples must take its noise as the argument `noise`"
+    require(error_size <= TOLERANCE, f"the export differs from load_policy by {error_size:.1e}. {hint}")
+    write_whole(args.out, model)
+    print(f"Wrote {args.out}. Under onnxruntime it differs from load_policy by at most {error_size:.1e}")
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = tyro.cli(Args, args=argv, description=__doc__)
+    export(author_of(args.checkpoint, args.script), args)

@@ -1,0 +1,72 @@
+"""All that a script calls in the package. Each call either supplies a feature, or only guards and changes no number."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import torch._dynamo  # noqa: F401, before mujoco, as Triton crashes if MUJOCO_GL=osmesa has been loaded first
+
+import offline_tasks
+from plain_offline_rl import checkpoints, downloads
+from plain_offline_rl.aliases import Agent, Args, Checkpoint, Env, Policy, Row
+from plain_offline_rl.scoring import checkpoint, episodes
+from plain_offline_rl.tasks import datasets, discrete, envs, goals, teams
+from plain_offline_rl.training import checks, flags, records, speed, warm_start
+
+
+class LiveScript:
+    """A script's names as they are at each moment, however it was started."""
+
+    def __init__(self, names: dict[str, Any]) -> None:
+        self.__dict__ = names
+
+
+class Extras:
+    def __init__(self, names: dict[str, Any]) -> None:
+        self.script = LiveScript(names)
+        self.source = Path(names["__file__"]).read_bytes()  # now, as the file may be edited while it runs
+
+    # Other tasks and files
+    make_env = staticmethod(envs.make_env)
+    make_goal_env = staticmethod(goals.make_goal_env)
+    discrete_task = staticmethod(discrete.DiscreteTask)
+    without_simulator = staticmethod(offline_tasks.without_simulator)
+    load_dataset = staticmethod(datasets.load_dataset)
+
+    def make_team_task(self, env_id: str, render_mode: str | None, limit: int | None) -> tuple[Any, dict[Any, Row]]:
+        return teams.make_team_task(self.script, env_id, render_mode, limit)
+
+    def official_dataset(self, args: Args, env: Env) -> Path:
+        return downloads.official_dataset(args.env, env)
+
+    def evaluate(self, policy: Policy, args: Args) -> Row:
+        return episodes.evaluate(policy, episodes.make_envs(self.script, args), args.seed)
+
+    # Flags that few runs use
+    speed_up = staticmethod(speed.speed_up)
+
+    def score(self, args: Args) -> None:
+        checkpoint.score(self.script, args)
+
+    def starting_point(self, env: Env, args: Args) -> Checkpoint:
+        return warm_start.starting_point(self.script, env, args)
+
+    def continuation(self, env: Env, args: Args) -> Checkpoint:
+        return warm_start.continuation(self.script, env, args)
+
+    # Guards
+    check_dataset = staticmethod(datasets.check_dataset)
+
+    def cli(self, _: type, args: list[str] | None, default: Args, description: str | None = None) -> Args:
+        """It stands in for `tyro.cli`."""
+        return flags.parse(self.script, args, default, description)
+
+    def load_checkpoint(self, path: str | Path) -> Checkpoint:
+        return checkpoints.load_checkpoint(self.script, path)
+
+    def with_checks(self, launch: Callable[[Args, Path], None], args: Args, folder: Path) -> None:
+        checks.with_checks(self.script, launch, args, folder)
+
+    def watch(self, agent: Agent, folder: Path, checkpoint: Checkpoint) -> AbstractContextManager[Any]:
+        return records.watch(self.script, self.source, agent, folder, checkpoint)

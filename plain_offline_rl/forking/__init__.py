@@ -1,0 +1,1 @@
+"""Making a fork, and keeping it up to date."""

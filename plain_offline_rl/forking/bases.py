@@ -1,0 +1,50 @@
+"""The version of our script that a fork was copied from, which a merge needs."""
+
+import re
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+from plain_offline_rl.errors import require
+from plain_offline_rl.scripts import ROOT, SCRIPTS
+
+
+def kept_base(fork: Path) -> Path:
+    return fork.with_name(f".{fork.name}.base")
+
+
+def git(*words: str) -> str:
+    return subprocess.run(["git", *words], cwd=ROOT, capture_output=True, encoding="utf-8").stdout
+
+
+def history(path: Path) -> list[str]:
+    """Every version of one of our scripts, the newest first. It is empty without a clone that has them all."""
+    if not (ROOT / ".git").exists() or git("rev-parse", "--is-shallow-repository").strip() != "false":
+        return []
+    name = path.relative_to(ROOT).as_posix()
+    commits = git("log", "--format=%H", "--", name).split()
+    return [path.read_text(encoding="utf-8"), *(git("show", f"{commit}:{name}") for commit in commits)]
+
+
+def distance(a: str, b: str) -> int:
+    """The number of lines that only one of them has."""
+    first, second = Counter(a.splitlines()), Counter(b.splitlines())
+    return (first - second).total() + (second - first).total()
+
+
+def parents(text: str) -> list[Path]:
+    """The script that `PAPER` names, or else all."""
+    paper = re.search(r'(?m)^PAPER = "(\w+)"', text)
+    return [SCRIPTS[paper[1]]] if paper and paper[1] in SCRIPTS else [*SCRIPTS.values()]
+
+
+def find_base(fork: Path, text: str) -> tuple[Path, str]:
+    """Our script, and the version of it that is closest to the fork: in the history, or kept beside the fork."""
+    versions = [(path, version) for path in parents(text) for version in history(path)]
+    if kept_base(fork).exists():
+        kept = kept_base(fork).read_text(encoding="utf-8")
+        path = parents(kept)[0]
+        versions += [(path, path.read_text(encoding="utf-8")), (path, kept)]
+    advice = "run tools/sync.py in a clone of plain-offline-rl that has its whole history"
+    require(versions, f"{kept_base(fork)} is missing, so the version that {fork} came from is unknown: {advice}")
+    return min(versions, key=lambda pair: distance(text, pair[1]))

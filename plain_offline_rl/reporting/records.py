@@ -1,0 +1,162 @@
+"""Read run folders. One that cannot be read right is skipped, and named."""
+
+import csv
+import math
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from statistics import mean
+
+import offline_tasks
+from plain_offline_rl.errors import reason
+from plain_offline_rl.files import read_csv
+from plain_offline_rl.scripts import SCRIPTS, our_script
+from plain_offline_rl.sweeping.variants import (
+    DECIDE_NOTHING,
+    NEEDED,
+    Settings,
+    as_stored,
+    code_versions,
+    read_config,
+    read_sweep_note,
+    trained_parts,
+    walk,
+)
+from plain_offline_rl.training.flags import task_name
+
+INCIDENTAL = NEEDED - {"max_timesteps"} | DECIDE_NOTHING
+INCIDENTAL |= {"dataset_path", "versions", "provenance", "evaluate", "capture_video"}
+OFFICIAL_SHA256 = {task: row["sha256"] for task, row in offline_tasks.TASKS.items()}
+
+
+@cache
+def paper_settings(paper: str, env: str) -> Settings:
+    return as_stored(asdict(our_script(paper).parse_args([f"--env={env}"]))) if paper in SCRIPTS else {}
+
+
+@dataclass
+class Run:
+    folder: Path
+    config: Settings
+    curve: dict[int, float]  # the normalised score where the task has one, or else the return
+    normalized: bool
+    note: Settings  # the sweep's
+    versions: set[str]  # of its code
+
+    @property
+    def task(self) -> str:
+        return task_name(self.config["env"])
+
+    @property
+    def data(self) -> tuple[str, str]:
+        """Where it was scored and what it trained on, whatever the file was called."""
+        return self.config["env"].removeprefix("d4rl/"), self.config["dataset_sha256"] or "online"
+
+    @property
+    def has_dataset(self) -> bool:
+        return self.config["dataset_sha256"] is not None
+
+    @property
+    def acts(self) -> bool:
+        """Whether its steps are, or include, steps in the environment."""
+        return not self.has_dataset or self.paper == "iql_finetune"
+
+    @property
+    def paper(self) -> str:
+        """The name of our script that this is, or is forked from."""
+        return self.config["provenance"]["paper"]
+
+    @cached_property
+    def settings(self) -> Settings:
+        """A flag that is newer than the run had its default."""
+        settings = paper_settings(self.paper, self.config["env"]) | self.config
+        parts = trained_parts(self.config)
+        if len({part["precision"] for part in parts}) > 1:
+            settings["precision"] = "+".join(sorted({part["precision"] for part in parts}))
+        may_have_schedule = self.paper == "iql" or self.config["script"] not in SCRIPTS
+        if may_have_schedule and parts and parts[0]["max_timesteps"] < settings["max_timesteps"]:
+            settings["extended_from"] = parts[0]["max_timesteps"]
+        return settings
+
+    @cached_property
+    def changes(self) -> Settings:
+        """The settings that differ from the script's defaults, or from the paper's where a fork has edited those."""
+        keys = {*self.config["provenance"]["changes"]}
+        paper = paper_settings(self.paper, self.config["env"])
+        if paper:
+            keys |= {key for key, value in self.settings.items() if paper.get(key, ...) != value}
+        return {key: self.settings[key] for key in keys - INCIDENTAL}
+
+    @property
+    def paper_updates(self) -> int:
+        return paper_settings(self.paper, self.config["env"]).get("max_timesteps", 1_000_000)
+
+    @property
+    def finished(self) -> bool:
+        return max(self.curve) == self.config["max_timesteps"]
+
+    @property
+    def window(self) -> int:
+        """How many of the last evaluations make up the score."""
+        by_ogbench = self.paper == "gciql" or self.paper == "fql" and "singletask" in self.task
+        if by_ogbench and len(self.curve) > 10:
+            return 3
+        return 10 if self.paper == "td3_bc" and len(self.curve) >= 100 else 1
+
+    @property
+    def score(self) -> float:
+        return mean(list(self.curve.values())[-self.window :])
+
+    @property
+    def official(self) -> bool | None:
+        """Whether it trained on D4RL's own file, or None if no hash of that is known."""
+        known = OFFICIAL_SHA256.get(self.task)
+        return known == self.config["dataset_sha256"] if known else None
+
+
+def read_curve(path: Path) -> tuple[dict[int, float], bool]:
+    """The scores by step, and whether they are normalised."""
+    rows = [row for row in read_csv(path) if any(row.values())]
+    if not rows or not {"step", "return_mean", "normalized_score"} <= rows[0].keys():
+        raise ValueError("it has no rows under a run's header, with commas between the cells")
+    normalized = any(row["normalized_score"] for row in rows)
+    column = "normalized_score" if normalized else "return_mean"
+    if not any(row[column] for row in rows):
+        raise ValueError("it has no scores, as in a run without a simulator")
+    curve = {}
+    for number, row in enumerate(rows, 2):
+        if None in row or None in row.values():
+            raise ValueError(f"row {number} is cut short, or has too many cells")
+        if not row[column] or not math.isfinite(float(row[column])):
+            raise ValueError(f"row {number} has no {column}")
+        curve[int(float(row["step"]))] = float(row[column])
+    return dict(sorted(curve.items())), normalized
+
+
+def read_run(folder: Path) -> Run:
+    config = read_config(folder)
+    curve, normalized = read_curve(folder / "evals.csv")
+    return Run(folder, config, curve, normalized, read_sweep_note(folder), code_versions(folder, config))
+
+
+def read_runs(root: Path) -> tuple[list[Run], list[str]]:
+    """The runs at or below `root`, and a line for each one that is left out."""
+    runs = []
+    left_out = []
+    for folder, files in walk(root):
+        name = folder.relative_to(root)
+        broken = [link for link in files if not (folder / link).exists()]
+        left_out += [f"Skipped {name / link}: the link leads nowhere" for link in broken]
+        if "evals.csv" in files:
+            try:
+                runs.append(read_run(folder))
+            except (OSError, ValueError, csv.Error) as error:
+                left_out.append(f"Skipped {name / 'evals.csv'}: {reason(getattr(error, 'strerror', error))}")
+        elif "log.txt" in files and folder.match("seed-*"):
+            left_out.append(f"No evaluation yet: {name}")
+
+    with_scores = {run.data for run in runs if run.normalized}
+    odd = [run for run in runs if run.data in with_scores and not run.normalized]
+    for run in odd:
+        left_out.append(f"Skipped {run.folder.relative_to(root) / 'evals.csv'}: it alone has no normalized_score")
+    return [run for run in runs if run not in odd], left_out

@@ -1,0 +1,35 @@
+"""The sweeps that have a name: the papers' tables, and a quick one to try."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from plain_offline_rl.scripts import DEMO
+
+
+@dataclass
+class Suite:
+    scripts: list[str]
+    envs: list[str]
+    datasets: list[Path] = field(default_factory=list)
+    seeds: list[int] = field(default_factory=lambda: [0, 1, 2, 3, 4])
+    flags: list[str] = field(default_factory=list)
+
+
+def ids(tasks: str, kinds: str, version: str) -> list[str]:
+    return [f"{task}-{kind}-{version}" for kind in kinds.split() for task in tasks.split()]
+
+
+BOTH = ["td3_bc", "iql"]
+ROBOTS = "halfcheetah hopper walker2d"
+TD3_BC_KINDS = "random medium medium-replay medium-expert expert"
+IQL_TABLES = {
+    "locomotion": ids(ROBOTS, "medium medium-replay medium-expert", "v2"),
+    "antmaze": ids("antmaze", "umaze umaze-diverse medium-play medium-diverse large-play large-diverse", "v0"),
+    "kitchen": ids("kitchen", "complete partial mixed", "v0"),
+    "adroit": ids("pen hammer door relocate", "human cloned", "v0"),
+}
+SUITES = {
+    "demo": Suite(BOTH, ["hopper-medium-v2"], [DEMO], [0, 1], ["--max-timesteps=3000", "--eval-freq=500"]),
+    **{f"td3_bc-{v}": Suite(["td3_bc"], ids(ROBOTS, TD3_BC_KINDS, v)) for v in ("v0", "v2")},
+    **{f"iql-{name}": Suite(["iql"], envs) for name, envs in IQL_TABLES.items()},
+}

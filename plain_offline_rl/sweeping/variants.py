@@ -1,0 +1,91 @@
+"""What tells two runs of one script apart: their settings, in words, and the version of their code."""
+
+import ast
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from plain_offline_rl.checkpoints import read_checkpoint
+from plain_offline_rl.migrations import complete_config, config_from
+
+Settings = dict[str, Any]
+NEEDED = {"script", "env", "seed", "max_timesteps", "dataset", "dataset_sha256"}
+DECIDE_NOTHING = {"dataset", "run_dir", "resume", "device", "compile", "log_freq", "wandb_project", "wandb_entity"}
+
+
+def as_stored(settings: Settings) -> Settings:
+    """As `config.json` holds them, where a tuple is a list."""
+    return json.loads(json.dumps(settings))
+
+
+def word(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "x".join(map(word, value))
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def describe(settings: Settings) -> str:
+    """Such as `beta=10 hidden_sizes=64x64`."""
+    return " ".join(f"{key}={word(value)}" for key, value in sorted(settings.items()))
+
+
+def folder_words(settings: Settings) -> str:
+    """Where a folder's name cannot hold the words whole, a hash keeps it unique."""
+    words = describe(settings).replace(" ", ",")
+    safe = re.sub(r"[^\w=,.+-]", "_", words, flags=re.ASCII)[:150]
+    return safe if safe == words else f"{safe}-{hashlib.sha256(words.encode()).hexdigest()[:6]}"
+
+
+@cache
+def code_version(source: bytes) -> str:
+    """The same for two sources that differ only in comments, docstrings and layout."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = ""
+    return hashlib.sha256(ast.dump(tree).encode()).hexdigest()[:8]
+
+
+def read_config(folder: Path) -> Settings:
+    path = folder / "config.json"
+    if not path.exists() and (folder / "last.pt").exists():
+        return config_from(read_checkpoint(folder / "last.pt"))
+    config = json.loads(path.read_bytes())
+    if not isinstance(config, dict) or NEEDED - config.keys():
+        raise ValueError("the config.json beside it is not a run's")
+    return complete_config(config)
+
+
+def trained_parts(config: Settings) -> list[Settings]:
+    """The starts and resumes of a run, without those whose updates were all lost."""
+    parts = config["provenance"]["parts"]
+    return [part for part, later in zip(parts, parts[1:], strict=False) if later["step"] > part["step"]] + parts[-1:]
+
+
+def code_versions(folder: Path, config: Settings) -> set[str]:
+    """Of the sources that trained a run, where its folder still has them."""
+    paths = [folder / part["source"] for part in trained_parts(config) if part["source"]]
+    return {code_version(path.read_bytes()) for path in paths if path.exists()}
+
+
+def read_sweep_note(folder: Path) -> Settings:
+    """What the sweep knows of a run and the script does not."""
+    path = folder / "sweep.json"
+    return {"edition": 1, "grid": []} | (json.loads(path.read_bytes()) if path.exists() else {})
+
+
+def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder at or below `root` once, with the names of its files. Links are followed."""
+    seen = set()
+    for folder, children, files in os.walk(root, followlinks=True):
+        if os.path.realpath(folder) in seen:
+            children.clear()
+            continue
+        seen.add(os.path.realpath(folder))
+        children[:] = sorted(child for child in children if child != "wandb" or "config.json" not in files)
+        yield Path(folder), files

@@ -1,0 +1,1 @@
+"""The tasks and dataset layouts that a script does not handle by itself."""

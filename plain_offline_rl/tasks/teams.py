@@ -1,0 +1,73 @@
+"""Any PettingZoo parallel task, in the form that maddpg.py expects of the particle tasks."""
+
+import importlib
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from plain_offline_rl.aliases import Arrays, Row, Script
+from plain_offline_rl.errors import require
+from plain_offline_rl.tasks.envs import rendering
+
+
+class VectorTask:
+    """Every agent always observes a vector, of zeros once it has left. `agents` is empty when an episode is over."""
+
+    def __init__(self, task: Any, limit: int | None) -> None:
+        self.task = task
+        self.limit = limit or 100_000
+        self.possible_agents = [name.item() if isinstance(name, np.generic) else name for name in task.possible_agents]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__dict__.get("task"), name)
+
+    def observation_space(self, name: Any) -> gym.Space:
+        return gym.spaces.flatten_space(self.task.observation_space(name))
+
+    def as_vectors(self, observations: dict) -> Arrays:
+        vectors = {}
+        for name in self.possible_agents:
+            space = self.task.observation_space(name)
+            vector: Any = np.zeros(gym.spaces.flatdim(space))
+            if name in observations:
+                vector = gym.spaces.flatten(space, observations[name])
+            vectors[name] = np.array(vector, np.float32)
+        return vectors
+
+    def reset(self, **options: Any) -> tuple:
+        observations, infos = self.task.reset(**options)
+        self.agents = [*self.task.agents]
+        self.steps = 0
+        return self.as_vectors(observations), infos
+
+    def step(self, actions: dict) -> tuple:
+        playing = {name: actions[name] for name in self.agents}
+        observations, rewards, terminations, truncations, infos = self.task.step(playing)
+        self.steps += 1
+        over = all(terminations.get(name) or truncations.get(name) for name in self.task.agents)
+        self.agents = [] if over or self.steps == self.limit else [*self.task.agents]
+        rewards = {name: np.array(reward, float).item() for name, reward in rewards.items()}
+        return self.as_vectors(observations), rewards, terminations, truncations, infos
+
+
+def find_shape(script: Script, task: VectorTask, name: Any) -> Row:
+    space = task.action_space(name)
+    shape: Row = {"observations": gym.spaces.flatdim(task.observation_space(name))}
+    if isinstance(space, gym.spaces.Discrete):
+        count = int(space.n)
+        return shape | {"actions": count, "choices": [count], "first": int(space.start)}
+    fits = isinstance(space, gym.spaces.Box) and len(space.shape) == 1 and space.is_bounded()
+    require(fits, f"needs Discrete or flat, bounded Box actions, but {name} has {space}")
+    if type(task.unwrapped).__module__.startswith("mpe2."):
+        return script.particle_shape(task, name)
+    return shape | {"actions": space.shape[0], "choices": [], "low": space.low.tolist(), "high": space.high.tolist()}
+
+
+def make_team_task(script: Script, env_id: str, render_mode: str | None, limit: int | None) -> tuple[Any, dict]:
+    """The task, and each agent's shape."""
+    require(env_id.endswith(":parallel_env"), "is neither MODULE:parallel_env nor a task of mpe2")
+    module = importlib.import_module(env_id.removesuffix(":parallel_env"))
+    require(hasattr(module, "parallel_env"), f"{module.__name__} has no parallel_env")
+    task = VectorTask(module.parallel_env(**rendering(render_mode)), limit)
+    return task, {name: find_shape(script, task, name) for name in task.possible_agents}

@@ -1,0 +1,81 @@
+"""What refuses bad input before a run writes anything."""
+
+import shlex
+import sys
+import warnings
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from plain_offline_rl.aliases import Args, Checkpoint, Script
+from plain_offline_rl.checkpoints import read_checkpoint, script_name
+from plain_offline_rl.errors import blame, require
+from plain_offline_rl.files import sha256
+from plain_offline_rl.scoring import episodes
+from plain_offline_rl.tasks.kinds import make_checked_task
+from plain_offline_rl.training.speed import check_modes
+
+
+def check_folder(script: Script, args: Args, folder: Path) -> Checkpoint | None:
+    """Gives the checkpoint that the run goes on from, if there is one."""
+    config = folder / "config.json"
+    with blame(f"--run-dir {folder}", OSError):
+        ours = not config.exists() or b'"dataset_sha256"' in config.read_bytes()
+        require(ours, f"{config} is not a run's: move it, or pass another --run-dir")
+        if not script.open_checkpoint(args, folder)["evals"]:
+            return None
+    old = read_checkpoint(folder / "last.pt")
+    require(old["script"] == script_name(script), f"cannot resume {folder}: it is a run of {old['script']}.py")
+    length = old["args"]["max_timesteps"]
+    require(args.max_timesteps >= length, f"{folder} was run with --max_timesteps {length}")
+    return old
+
+
+def check_buffer(folder: Path, checkpoint: Checkpoint) -> None:
+    for first, end in checkpoint.get("buffer", []):
+        path = folder / f"buffer/rows-{first}-{end}.npz"
+        with blame(f"cannot read the buffer's {path}", Exception), zipfile.ZipFile(path) as archive:
+            require(archive.testzip() is None, "it is damaged")
+
+
+def check_learning(args: Args) -> None:
+    """The flags of a script that acts."""
+    settings = vars(args)
+    if args.max_timesteps <= settings.get("warmup_steps", 0):
+        warnings.warn(f"all steps are within --warmup-steps {args.warmup_steps}, so this run makes no update")
+    if "buffer_size" in settings:
+        with blame(f"--buffer-size {args.buffer_size}"):
+            torch.empty(args.buffer_size, device=args.device)
+
+
+def with_checks(script: Script, launch: Callable[[Args, Path], None], args: Args, folder: Path) -> None:
+    with blame(f"--device {args.device}", Exception):
+        torch.zeros(1, device=args.device)
+    check_modes(args)
+    old = check_folder(script, args, folder)
+    env = make_checked_task(script, args)
+    check_learning(args)
+    if old and old["evals"][-1]["step"] == args.max_timesteps:
+        if hasattr(args, "dataset"):
+            same_data = sha256(script.find_dataset(args, env)) == old["dataset_sha256"]
+            require(same_data, "cannot resume: the dataset's contents differ")
+        with blame(f"cannot write in {folder}", OSError):
+            script.write_results(folder, old["evals"])
+        print(f"{folder} is finished: {episodes.describe(old['evals'][-1])}")
+        return
+    env.close()
+
+    if old:
+        check_buffer(folder, old)
+        length = old["args"]["max_timesteps"]
+        if args.max_timesteps > length:
+            print(f"Longer   than its {length:,} updates. From here on, any schedule follows the new length")
+    try:
+        launch(args, folder)
+    except KeyboardInterrupt:
+        print(f"\nStopped. To go on, repeat the command with --run-dir {shlex.quote(str(folder))} --resume")
+        sys.exit(130)
+    finally:
+        episodes.KEPT.clear()

@@ -1,0 +1,47 @@
+"""Guards on a script's `Progress`, through which all that a run logs and saves passes."""
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from plain_offline_rl.aliases import Agent, Row, Script
+from plain_offline_rl.errors import blame, require
+
+
+def without_numpy(value: Any) -> Any:
+    """Plain `torch.load` would refuse a checkpoint with a NumPy number in it."""
+    if isinstance(value, dict):
+        return {key: without_numpy(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(without_numpy, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def has_finite_moments(script: Script, agent: Agent) -> bool:
+    """Huge gradients overflow these, and then the weights stay finite but never move again."""
+    optimizers = [part for part in script.find_state(agent).values() if isinstance(part, torch.optim.Optimizer)]
+    states = [state for optimizer in optimizers for state in optimizer.state.values()]
+    return all(value.isfinite().all() for state in states for value in state.values() if torch.is_tensor(value))
+
+
+def guarded_progress(script: Script) -> type:
+    class Progress(script.Progress):
+        def log(self, prefix: str, step: int, row: Row) -> None:
+            with suppress(Exception):  # evals.csv is the record, so no fault of W&B may stop the training
+                super().log(prefix, step, row)
+
+        def log_losses(self, step: int, metrics: Row, agent: Agent) -> None:
+            super().log_losses(step, metrics, agent)
+            complaint = f"training diverged by step {step:,}. {self.folder} has the last good checkpoint"
+            require(has_finite_moments(script, agent), complaint)
+
+        def record(self, step: int, result: Row) -> None:
+            self.checkpoint["optimizers"] = without_numpy(self.checkpoint["optimizers"])
+            with blame(f"cannot save step {step:,} in {self.folder}", (OSError, RuntimeError)):
+                super().record(step, without_numpy(result))
+            sys.stdout.flush()
+
+    return Progress

@@ -1,0 +1,47 @@
+"""--init-from: the parts of a checkpoint that a new run starts with."""
+
+import warnings
+
+import torch
+from torch import nn
+
+from plain_offline_rl.aliases import Args, Checkpoint, Env, Script
+from plain_offline_rl.checkpoints import build_agent, find_part, load_checkpoint
+from plain_offline_rl.errors import require
+from plain_offline_rl.files import sha256
+from plain_offline_rl.tasks.envs import check_sizes
+
+
+def load_start(script: Script, env: Env, args: Args, *same_flags: str) -> Checkpoint:
+    start = load_checkpoint(script, args.init_from)
+    check_sizes(start, env)
+    for key in ("hidden_sizes", "activation", "layer_norm", *same_flags):
+        theirs = start["args"].get(key)
+        require(vars(args).get(key) == theirs, f"--init-from {args.init_from} needs --{key} {theirs}")
+    if not start["scaling"]["action_radius"].equal(script.find_scaling(env)["action_radius"]):
+        warnings.warn("the task's range of actions is not the checkpoint's, which this run keeps")
+    build_agent(script, start | {"args": vars(args)})  # which refuses any other flag that changes the networks
+    return start
+
+
+def starting_point(script: Script, env: Env, args: Args) -> Checkpoint:
+    """The weights and the scaling, without the optimisers, schedules and random state."""
+    start = load_start(script, env, args)
+    agent = build_agent(script, start)
+    held = start["optimizers"]
+    weights = {path: held[path] for path in held if isinstance(find_part(agent, path), nn.Module)}
+    return {"agent": start["agent"], "optimizers": weights, "scaling": start["scaling"]}
+
+
+def continuation(script: Script, env: Env, args: Args) -> Checkpoint:
+    """Adam's moments too, for fine-tuning. The rates stay this run's, as iql.py leaves the actor's at zero."""
+    start = load_start(script, env, args, "normalize", "normalize_reward", "reward_shift", "dropout")
+    same_scale = not args.normalize_reward or start["dataset_sha256"] == sha256(script.find_dataset(args, env))
+    require(same_scale, "--init-from needs the checkpoint's own dataset, by whose returns its rewards were scaled")
+    with torch.random.fork_rng(devices=[]):
+        fresh = script.Agent(start["shapes"], args)
+    optimizers = dict(start["optimizers"])
+    for path, state in optimizers.items():
+        if "param_groups" in state:
+            optimizers[path] = find_part(fresh, path).state_dict() | {"state": state["state"]}
+    return {"agent": start["agent"], "optimizers": optimizers, "scaling": start["scaling"]}

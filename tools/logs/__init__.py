@@ -1,1 +1,0 @@
-"""How tools/convert.py turns tables into transitions."""
