@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from helpers import DEMO, read_checkpoint
+from helpers import DEMO, interruption, read_checkpoint
 
 COMMON = "--hidden-sizes 16 16 --batch-size 16 --eval-episodes 2 --device cpu --max-timesteps 120 --eval-freq 37"
 TINY = {  # with evaluations inside episodes, and buffers that wrap
@@ -51,5 +51,5 @@ def stopping_before_saving(script, step):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(script.Progress, "record", interrupted)
-        with pytest.raises(KeyboardInterrupt):
+        with interruption():
             yield

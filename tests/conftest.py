@@ -65,13 +65,25 @@ def script(request, monkeypatch):
 
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
-    """A folder with the project as it was first released."""
-    archive = subprocess.run(["git", "archive", "898d68c"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("needs the project's git history")
-    folder = tmp_path_factory.mktemp("release")
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    return folder
+    """Gives a folder with the project as it was at a released commit."""
+
+    @functools.cache
+    def unpack(commit):
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+        if archive.returncode:
+            pytest.skip("needs the project's git history")
+        folder = tmp_path_factory.mktemp(commit)
+        subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+        return folder
+
+    return unpack
+
+
+@pytest.fixture
+def alone(script, monkeypatch):
+    """The script, as if the project were not installed."""
+    monkeypatch.setattr(script, "extras", None)
+    return script
 
 
 @pytest.fixture

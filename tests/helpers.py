@@ -1,5 +1,6 @@
 import contextlib
 import csv
+import dataclasses
 import resource
 import subprocess
 import sys
@@ -30,6 +31,11 @@ def train(script, *flags, folder="run"):
     return read_checkpoint(Path(folder, "last.pt"))
 
 
+def interruption():
+    """Expects Ctrl-C, which the package turns into exit status 130."""
+    return pytest.raises((KeyboardInterrupt, SystemExit), check=lambda stop: getattr(stop, "code", 130) == 130)
+
+
 @contextlib.contextmanager
 def stopping_at(script, step):
     """Makes the run inside stop, as by Ctrl-C, just before update `step`."""
@@ -42,7 +48,7 @@ def stopping_at(script, step):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(script.Agent, "schedule", interrupted)
-        with pytest.raises(KeyboardInterrupt):
+        with interruption():
             yield
 
 
@@ -63,6 +69,12 @@ def python(*args, **options):
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
+
+
+def python_alone(path, *flags, **options):
+    """The same for a script, as if the project were not installed."""
+    hide = "import runpy, sys; sys.modules.update(plain_offline_rl=None, offline_tasks=None); del sys.argv[0]"
+    return python("-c", f"{hide}; runpy.run_path(sys.argv[0], run_name='__main__')", path, *flags, **options)
 
 
 def wait_for(condition):
@@ -139,6 +151,13 @@ def spaces(obs_dim=11, action_dim=3, low=-1.0, high=1.0, limit=None):
     env.observation_space = gym.spaces.Box(-np.inf, np.inf, (obs_dim,))
     env.action_space = gym.spaces.Box(low, high, (action_dim,))
     return env
+
+
+def load_tensors(script, path, args, env=None):
+    """A file as `prepare` gets it, and its scaling."""
+    checkpoint = {}
+    data = script.load_tensors(env or spaces(), dataclasses.replace(args, dataset=str(path)), checkpoint)
+    return data, checkpoint["scaling"]
 
 
 def random_tensors(rows=64):

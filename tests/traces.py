@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from helpers import DATA, make_agent
+from plain_offline_rl.training.speed import use_bf16
 
 SETTINGS = {  # those of each trace that differ from the script's defaults
     "td3_bc": {},
@@ -62,6 +63,8 @@ def replay(script, monkeypatch, dtype=torch.float64, make_update=lambda agent, d
         if name.endswith("_target"):
             module.load_state_dict(getattr(agent, name.removesuffix("_target")).state_dict())
 
+    if agent.args.precision == "bf16":
+        use_bf16(agent)
     update, history = make_update(agent, batch), []
     for step in range(1, 21):
         for key, value in batches.items():
