@@ -86,6 +86,11 @@ def alone(script, monkeypatch):
     return script
 
 
+@pytest.fixture(params=["with the package", "alone"])
+def either(script, request):
+    return request.getfixturevalue("alone") if request.param == "alone" else script
+
+
 @pytest.fixture
 def samples():
     """The folder with other people's datasets and policies."""

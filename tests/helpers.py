@@ -20,6 +20,7 @@ DATA = ROOT / "tests/data"
 DEMO = ROOT / "demo/hopper.hdf5"
 ONLINE = ["iql_finetune", "td3", "her", "maddpg", "sarsa"]
 OFFLINE = [name for name in SCRIPTS if name not in ONLINE]
+STANDALONE = [name for name in OFFLINE if name != "gciql"]  # whose papers' tasks need no package
 MARKER = "\n# ======== The algorithm ends here."
 SMALL = ["--hidden-sizes", "16", "16", "--batch-size", "16", "--eval-episodes", "2", "--device", "cpu"]
 TINY = [*SMALL, "--dataset", str(DEMO), "--max-timesteps", "20", "--eval-freq", "10"]

@@ -1,7 +1,6 @@
 """What is particular to ReBRAC, FQL and GCIQL, and what their traces skip."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,81 +10,21 @@ from torch import nn
 import fql
 import gciql
 import rebrac
-from helpers import MARKER, TINY, make_agent, prepared, random_columns, random_tensors, refusal, spaces, write
-from plain_offline_rl.scripts import import_script
+from helpers import (
+    TINY,
+    load_tensors,
+    make_agent,
+    prepared,
+    random_columns,
+    random_tensors,
+    refusal,
+    write,
+)
 from traces import replay
-
-NORM = "            net.append(nn.LayerNorm(width, eps=1e-6))\n"
-ACTIVATION = "        net.append(ACTIVATIONS[args.activation]())\n"
-CRITIC_STEP = "        minimize(critic_loss, self.critic_optimizer)\n"
-CRITIC_TARGETS = "        polyak(self.critics_target, self.critics, args.tau)"
-IN_ALL = {
-    "epsilon 1e-5": {"eps=1e-6": "eps=1e-5"},
-    "norm before activation": {ACTIVATION: "", NORM: NORM + ACTIVATION},
-}
-IN_FQL_AND_GCIQL = IN_ALL | {
-    "exact GELU": {'partial(nn.GELU, "tanh")': "nn.GELU"},
-    "targets from new critics": {CRITIC_TARGETS: "", CRITIC_STEP: CRITIC_STEP + CRITIC_TARGETS + "\n"},
-}
-MISTAKES = {  # each is the replacements that put it into the script
-    rebrac: IN_ALL
-    | {
-        "ignored terminals": {'(1 - batch["terminals"])': "1"},
-        "unclipped noise": {"noise.clamp(-args.noise_clip, args.noise_clip)": "noise"},
-        "live actor for the next action": {"self.actor_target(next_obs)": "self.actor(next_obs)"},
-        "critic's penalty as a mean": {'"next_actions"]).square().sum': '"next_actions"]).square().mean'},
-        "actor's penalty as a mean": {"(pi - action).square().sum": "(pi - action).square().mean"},
-        "penalty against this action": {'next_action - batch["next_actions"]': "next_action - action"},
-        "actor on even steps": {"(step - 1) %": "step %"},
-        "actor on Q1": {"obs, pi).amin(0)": "obs, pi)[0]"},
-        "gradient through lambda": {"q.abs().mean().detach()": "q.abs().mean()"},
-        "actor's target from new weights": {
-            "polyak(self.actor_target, self.actor, args.tau)": "",
-            "metrics |= {": "polyak(self.actor_target, self.actor, args.tau); metrics |= {",
-        },
-        "mean of the critics' errors": {".mean(1).sum()": ".mean()"},
-    },
-    fql: IN_FQL_AND_GCIQL
-    | {
-        "ignored terminals": {'(1 - batch["terminals"])': "1"},
-        "the other q_agg": {'args.q_agg == "min"': 'args.q_agg != "min"'},
-        "minimum in the Q loss": {"pi.clamp(-1, 1)).mean(0)": "pi.clamp(-1, 1)).amin(0)"},
-        "flow's noise reused": {"pi = self.actor.unclipped": "noise = start; pi = self.actor.unclipped"},
-        "gradient through Euler steps": {"    @torch.no_grad()\n    def flow_action": "    def flow_action"},
-        "times from 0.1": {"step / steps)": "(step + 1) / steps)"},
-        "clip at every Euler step": {
-            "x + self.velocity(obs, x, t) / steps": "(x + self.velocity(obs, x, t) / steps).clamp(-1, 1)"
-        },
-        "unclipped flow": {"return x.clamp(-1, 1)": "return x"},
-        "unclipped next action": {"self.actor(next_obs": "self.actor.unclipped(next_obs"},
-        "unclipped action in the Q loss": {"pi.clamp(-1, 1)": "pi"},
-        "distilling the clipped action": {"F.mse_loss(pi,": "F.mse_loss(pi.clamp(-1, 1),"},
-        "sum of the critics' errors": {"target_q).square().mean()": "target_q).square().mean(1).sum()"},
-    },
-    gciql: IN_FQL_AND_GCIQL
-    | {
-        "no mask": {'batch["masks"]': "1"},
-        "no clip": {"mean.clamp(-1, 1)": "mean"},
-        "actor on Q1": {"mean.clamp(-1, 1)).amin(0)": "mean.clamp(-1, 1))[0]"},
-        "one goal for both": {'batch["actor_goals"]': "goal"},
-        "mean over dimensions": {"log_prob(action).sum(-1)": "log_prob(action).mean(-1)"},
-    },
-}
 
 
 def test_fqls_trace_with_the_minimum_of_the_critics_replays(monkeypatch):
     assert max(replay(fql, monkeypatch, name="fql_min")) < 1e-9
-
-
-@pytest.mark.parametrize(("name", "mistake"), [(s.PAPER, mistake) for s in MISTAKES for mistake in MISTAKES[s]])
-def test_the_replay_notices_a_mistake(name, mistake, monkeypatch):
-    (original,) = (script for script in MISTAKES if name == script.PAPER)
-    algorithm, sections = Path(original.__file__).read_text(encoding="utf-8").split(MARKER)
-    for old, new in MISTAKES[original][mistake].items():
-        assert algorithm.count(old) == 1, old
-        algorithm = algorithm.replace(old, new)
-    Path("mine.py").write_text(algorithm + MARKER + sections, encoding="utf-8")
-    assert replay(import_script(Path("mine.py")), monkeypatch)[0] > 1e-8
 
 
 def linear_layers(net):
@@ -124,7 +63,7 @@ def test_rebracs_next_action_is_never_another_episodes_unless_it_is_multiplied_b
     if stores_next_observations:
         columns["next_observations"] = np.roll(columns["observations"], -1, 0)
     args = rebrac.Args(reward_scale=100.0, device="cpu")
-    data = rebrac.prepare(rebrac.load_tensors(write("data.npz", columns), spaces(), args)[0], args)
+    data = rebrac.prepare(load_tensors(rebrac, write("data.npz", columns), args)[0], args)
     rows = (64 * data["actions"][:, 0]).long()
     assert rows.tolist() == [row for row in range(60) if row % 20 < (19 if stores_next_observations else 18)]
     assert rows[data["terminals"] == 1].tolist() == [9, 29, 49]

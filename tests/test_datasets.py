@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from helpers import TINY, python, random_columns, refusal, spaces, write
+from plain_offline_rl.tasks import datasets
 
 SCRIPTS = ["td3_bc"]
 
@@ -39,6 +40,18 @@ def test_a_file_with_next_observations_keeps_every_row(script):
     assert np.flatnonzero(data.pop("episode_ends")).tolist() == [3, 9, 19, 29, 39, 49, 59]
     del columns["timeouts"]
     np.testing.assert_equal(data, columns)
+
+
+def test_the_script_and_the_package_read_d4rls_layout_alike(alone):
+    rng = np.random.default_rng(0)
+    for case in range(60):
+        rows = int(rng.integers(2, 40))
+        columns = random_columns(rows, seed=case)
+        columns |= {key: rng.random(rows) < rng.choice([0, 0.1, 0.5]) for key in ("terminals", "timeouts")}
+        jumps = rng.choice([0, 1e-7, 1], (rows, 1), p=[0.6, 0.2, 0.2])
+        columns["next_observations"] = np.roll(columns["observations"], -1, 0) + jumps
+        path = write("data.hdf5", columns)
+        np.testing.assert_equal(alone.load_dataset(path, spaces()), datasets.load_dataset(path, spaces()))
 
 
 def test_no_transition_spans_two_episodes(script):
@@ -128,6 +141,12 @@ FAULTS = {
 def test_broken_contents_get_one_line_with_the_file_and_the_cause(script, cause):
     for name in ("data.npz", "data.hdf5"):
         assert f"{name}: {cause}" in refusal(script, *TINY, "--dataset", write(name, FAULTS[cause](random_columns())))
+
+
+def test_a_file_that_the_script_reads_by_itself_is_checked_too(script):
+    columns = with_value(random_columns(), "rewards", 7, np.nan)
+    path = write("data.hdf5", columns | {"next_observations": columns["observations"]})
+    assert "rewards: NaN or infinity in row 7" in refusal(script, *TINY, "--dataset", path)
 
 
 @pytest.mark.parametrize(("name", "cause"), [("data.npz", "not a zip file"), ("data.hdf5", "signature|truncated")])

@@ -13,6 +13,10 @@ from helpers import DEMO, SMALL, answer, refusal
 SCRIPTS = ["td3_bc"]
 
 
+def official_file(script):
+    return script.find_dataset(script.Args(), script.make_env("hopper-medium-v2"))
+
+
 def test_the_official_file_is_downloaded_once_into_d4rls_cache(script, serve, monkeypatch, tmp_path):
     url, asked = serve(answer(DEMO.read_bytes()))
     monkeypatch.setenv("D4RL_MIRROR", f"{url}/files/")
@@ -24,11 +28,11 @@ def test_the_official_file_is_downloaded_once_into_d4rls_cache(script, serve, mo
     assert json.loads(Path("second/config.json").read_text())["dataset_path"] == str(cached)
 
 
-def test_the_cache_defaults_to_d4rls_folder_in_the_home(script, monkeypatch, tmp_path):
+def test_the_cache_defaults_to_d4rls_folder_in_the_home(either, monkeypatch, tmp_path):
     monkeypatch.delenv("D4RL_DATASET_DIR")
-    (cached := tmp_path / "home/.d4rl/datasets/a.hdf5").parent.mkdir(parents=True)
+    (cached := tmp_path / "home/.d4rl/datasets/hopper_medium-v2.hdf5").parent.mkdir(parents=True)
     cached.touch()
-    assert script.download("http://127.0.0.1:1/folder/a.hdf5") == cached
+    assert official_file(either) == cached
 
 
 FAILURES = {
@@ -66,22 +70,23 @@ SOURCES = [
 
 
 @pytest.mark.parametrize("failure", FAILURES)
-def test_the_mirror_is_tried_when_the_official_host_fails(script, hosts, failure):
+def test_the_mirror_is_tried_when_the_official_host_fails(either, hosts, failure):
     requested = hosts(FAILURES[failure], answer(DEMO.read_bytes()))
-    path = script.download(script.make_env("hopper-medium-v2").metadata["dataset_url"])
+    path = official_file(either)
     assert requested == SOURCES
     assert list(path.parent.iterdir()) == [path]
     assert path.read_bytes() == DEMO.read_bytes()
 
 
-def test_when_all_sources_fail_the_error_says_what_to_do(script, hosts, tmp_path):
+def test_when_all_sources_fail_the_error_says_what_to_do(either, hosts, tmp_path):
     hosts(FAILURES["error page"], FAILURES["cut connection"])
-    message = refusal(script, *SMALL)
-    assert all(part in message for part in [*SOURCES, str(tmp_path / "cache/hopper_medium-v2.hdf5")])
+    message = refusal(either, *SMALL)
+    assert f"save it as {tmp_path / 'cache/hopper_medium-v2.hdf5'}" in message
+    assert all(source in message for source in SOURCES) or not either.extras
     assert not list((tmp_path / "cache").iterdir())
 
 
-def test_five_downloads_at_once_all_succeed(script, serve, monkeypatch, tmp_path):
+def test_five_downloads_at_once_all_succeed(either, serve, monkeypatch, tmp_path):
     everyone, body = threading.Barrier(5, timeout=30), DEMO.read_bytes()
 
     def respond(handler):
@@ -91,5 +96,5 @@ def test_five_downloads_at_once_all_succeed(script, serve, monkeypatch, tmp_path
 
     monkeypatch.setenv("D4RL_MIRROR", serve(respond)[0])
     with ThreadPoolExecutor(5) as pool:
-        assert set(pool.map(lambda url: script.download(url).read_bytes(), [SOURCES[0]] * 5)) == {body}
+        assert set(pool.map(lambda script: official_file(script).read_bytes(), [either] * 5)) == {body}
     assert len(list((tmp_path / "cache").iterdir())) == 1

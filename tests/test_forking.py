@@ -16,9 +16,12 @@ from helpers import (
     same_weights,
     stopping_at,
     train,
-    with_goal,
 )
+from plain_offline_rl.fast_update.linear import FusibleLinear
+from plain_offline_rl.training.speed import BFloat16Linear
 from recipes import RECIPES, fork
+
+SCRIPTS = ["td3_bc"]
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -91,7 +94,7 @@ def test_plain_state_reaches_the_policy_and_plain_numbers_are_logged(script, mon
 
     monkeypatch.setattr(script, "Agent", Agent)
     train(script)
-    assert script.load_policy("run/last.pt")(*with_goal(script, np.ones(11))).tolist() == [0, 0, 0]
+    assert script.load_policy("run/last.pt")(np.ones(11)).tolist() == [0, 0, 0]
 
 
 @pytest.mark.parametrize("max_norm", [0.01, 100.0])
@@ -107,7 +110,7 @@ def test_minimize_clips_as_torch_does(max_norm):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
-@pytest.mark.parametrize("layer", [td3_bc.Linear, td3_bc.BFloat16Linear])
+@pytest.mark.parametrize("layer", [FusibleLinear, BFloat16Linear])
 def test_a_layer_may_have_no_bias(layer):
     layer = layer(2, 1, bias=False)
     torch.nn.init.ones_(layer.weight)

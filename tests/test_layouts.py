@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import iql
 import td3_bc
-from helpers import TINY, random_columns, refusal, spaces, write
+from helpers import TINY, load_tensors, random_columns, refusal, spaces, write
 
 SCRIPTS = ["td3_bc"]
 LIMIT = 5
@@ -79,7 +79,7 @@ def test_without_a_time_limit_flag_the_reward_scale_is_that_of_the_real_episodes
     path = write("data.npz", core | {"terminals": ends["terminated"]})
     args = iql.Args(normalize_reward=True, device="cpu")
     with pytest.warns(UserWarning, match="no 'timeouts', .* after the task's 5 steps"):
-        iql.prepare(iql.load_tensors(path, spaces(1, 1, limit=LIMIT), args)[0], args)
+        iql.prepare(load_tensors(iql, path, args, spaces(1, 1, limit=LIMIT))[0], args)
     assert f"scaled by {1000 / (31 + 32 + 33 + 34 - 10):.5g}, from the returns of 5 episodes" in capsys.readouterr().out
 
 

@@ -7,21 +7,20 @@ from pathlib import Path
 
 import pytest
 
-import iql
 import td3_bc
-from helpers import TINY, read_evals, refusal, train, wait_for
-from plain_offline_rl.collecting import collect
+from helpers import ROOT, TINY, read_evals, refusal, train, wait_for
+from plain_offline_rl.training.records import own
 
 SCRIPTS = ["td3_bc"]
 RESUME = [*TINY, "--run-dir", "run", "--resume"]
 
 
-def test_results_without_their_checkpoint_are_not_overwritten():
-    train(td3_bc)
+def test_results_without_their_checkpoint_are_not_overwritten(either):
+    train(either)
     Path("run/last.pt").unlink()
-    assert "no last.pt" in refusal(iql, *RESUME, "--seed", 1)
+    assert "no last.pt" in refusal(either, *RESUME, "--seed", 1)
     Path("run/evals.csv").unlink()
-    assert "best.pt" in refusal(td3_bc, *RESUME)
+    assert "best.pt" in refusal(either, *RESUME)
 
 
 def test_a_users_own_files_are_left_alone(script):
@@ -61,13 +60,16 @@ def test_a_folder_is_locked_for_as_long_as_its_process_lives(stop):
         assert process.returncode == 130
         assert "--run-dir run --resume" in output
         assert "Traceback" not in output
-    with td3_bc.own(Path("run"), td3_bc.parse_args([*RESUME, *long])):
+    with own(Path("run")):
         assert len(read_evals("run")) == 1
 
 
 @pytest.mark.parametrize(
     "command",
-    [[td3_bc.__file__, *RESUME], [collect.__file__, "--env", "Pendulum-v1", "--rows", "5000", "--out", "a.hdf5"]],
+    [
+        [td3_bc.__file__, *RESUME],
+        [ROOT / "benchmark/collect.py", "--env", "Pendulum-v1", "--rows", "5000", "--out", "a.hdf5"],
+    ],
     ids=["train", "collect"],
 )
 def test_a_failed_write_gets_one_line(command, monkeypatch):

@@ -13,6 +13,7 @@ import iql
 import td3_bc
 from helpers import SMALL, TINY, answer, read_evals, refusal, train, write
 from plain_offline_rl.collecting import collect
+from plain_offline_rl.scoring import episodes
 
 MAZE = "pointmaze-medium-navigate-v0"
 SINGLE = "pointmaze-medium-navigate-singletask-task1-v0"
@@ -54,7 +55,7 @@ def test_a_file_with_other_flags_is_not_taken_for_ogbenchs(columns):
 
 
 def test_an_evaluation_needs_only_five_simulators():
-    envs = gciql.make_envs(gciql.Args())
+    envs = episodes.make_envs(gciql, gciql.Args())
     assert (len(envs), len(set(envs))) == (250, 5)
 
 
@@ -99,7 +100,7 @@ def test_the_score_is_the_share_of_the_five_goals_that_are_reached():
         near = np.linalg.norm(goals - observations, axis=1, keepdims=True) < 3
         return np.clip(np.where(near, goals, steps) - observations, -1, 1) * (goals[:, 1:] > 10)
 
-    result = gciql.evaluate(oracle, envs, 3)
+    result = episodes.evaluate(oracle, envs, 3)
     assert [env.unwrapped.cur_task_id for env in envs] == [1, 2, 3, 4, 5]
     tried = sum(task["goal_xy"][1] > 10 for task in maze.task_infos)
     assert 0 < tried < 5
@@ -112,7 +113,7 @@ def test_an_episode_follows_its_seed_and_leaves_numpys_generator_alone(task):
 
     def episode(seed, outer):
         np.random.seed(outer)
-        inputs = td3_bc.reset(env, seed, 2)
+        inputs = episodes.reset(env, seed, 2)
         obs, *_ = env.step(np.full(env.action_space.shape, 0.5))
         assert np.random.rand() == np.random.RandomState(outer).rand()
         return np.concatenate([*inputs, obs])

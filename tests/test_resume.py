@@ -16,6 +16,7 @@ import iql
 import td3_bc
 from helpers import (
     DEMO,
+    OFFLINE,
     TINY,
     assert_same_run,
     files_limited_to,
@@ -29,9 +30,11 @@ from helpers import (
     write,
 )
 
+SCRIPTS = ["td3_bc"]
 RESUME = [*TINY, "--run-dir", "run", "--resume"]
 
 
+@pytest.mark.only(*OFFLINE)
 def test_a_resumed_run_ends_bit_for_bit_as_a_whole_one(script):
     flags = ["--max-timesteps", 200, "--eval-freq", 33, "--resume", *(["--dropout", 0.1] if script is iql else [])]
     whole = train(script, *flags, folder="whole")
@@ -62,7 +65,6 @@ runpy.run_path(script, run_name="__main__")
 
 
 @pytest.mark.parametrize("victim", ["evals.csv", "best.pt", "last.pt"])
-@pytest.mark.only("td3_bc")
 def test_a_kill_in_the_middle_of_a_write_loses_nothing(script, victim):
     command = [sys.executable, "-c", KILLED_WHILE_WRITING, script.__file__, victim, *RESUME]
     assert subprocess.run(command, timeout=300).returncode == -signal.SIGKILL
@@ -87,7 +89,6 @@ def test_a_longer_run_of_iql_follows_the_longer_schedule(capsys):
 
 
 @pytest.mark.filterwarnings("ignore:.*no bf16")
-@pytest.mark.only("td3_bc")
 def test_each_precision_of_a_run_is_recorded(script):
     with stopping_at(script, 15):
         train(script, "--precision", "bf16")
@@ -104,15 +105,13 @@ def test_a_run_starts_from_anothers_weights_and_scaling_but_keeps_its_own_rates(
     assert scores(whole)[0] == scores(source)[-1] | {"step": 0}
     assert whole["optimizers"]["critic_optimizer"]["param_groups"][0]["lr"] == 0.01
     assert f"--activation {script.Args.activation}" in refusal(script, *TINY, *flags, "--activation", "tanh")
-    other_task = "pointmaze-large-navigate-v0" if script.PAPER == "gciql" else "walker2d-medium-v2"
-    assert "but the checkpoint (11, 3)" in refusal(script, *TINY, *flags, "--env", other_task)
+    assert "but the checkpoint (11, 3)" in refusal(script, *TINY, *flags, "--env", "walker2d-medium-v2")
     with stopping_at(script, 15):
         train(script, *flags)
     shutil.rmtree("source")
     assert_same_run(train(script, *flags, "--resume"), whole)
 
 
-@pytest.mark.only("td3_bc")
 def test_a_finished_run_is_left_alone(script):
     train(script)
     before = {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
@@ -121,7 +120,6 @@ def test_a_finished_run_is_left_alone(script):
     assert "--resume" in refusal(script, *TINY, "--run-dir", "run")
 
 
-@pytest.mark.only("td3_bc")
 def test_a_resume_with_other_settings_is_refused_by_name(script):
     with stopping_at(script, 15):
         train(script)
@@ -138,10 +136,9 @@ def test_a_resume_with_other_settings_is_refused_by_name(script):
     assert "--batch_size 16" in refusal(script, "--run-dir=run", "--resume"), "before any download"
 
 
-@pytest.mark.only("td3_bc", "iql")
 def test_a_broken_checkpoint_gets_one_line(script):
     checkpoint, whole = train(script), Path("run/last.pt").read_bytes()
-    train(iql if script is td3_bc else td3_bc, folder="other")
+    train(iql, folder="other")
 
     def saved(contents):
         torch.save(contents, "saved.pt")
@@ -165,7 +162,8 @@ def test_a_broken_checkpoint_gets_one_line(script):
 
 
 @pytest.mark.parametrize(("log_freq", "stop"), [(4, 16), (1000, 20)])
-def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(script, monkeypatch, log_freq, stop):
+def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(either, monkeypatch, log_freq, stop):
+    script = either
     schedule = script.Agent.schedule
 
     def poisoned(agent, step):
@@ -187,7 +185,6 @@ def test_a_run_whose_optimiser_overflows_stops():
         train(td3_bc, "--dataset", write("huge.npz", columns | {"rewards": 1e25 * columns["rewards"]}))
 
 
-@pytest.mark.only("td3_bc")
 def test_a_full_disk_leaves_the_previous_checkpoint_whole(script):
     with stopping_at(script, 15):
         train(script)

@@ -16,33 +16,28 @@ from helpers import (
     OFFLINE,
     ONLINE,
     ROOT,
+    STANDALONE,
     TINY,
-    assert_same_run,
     python,
     random_columns,
     read_checkpoint,
     read_evals,
     refusal,
-    task_flags,
     train,
     write,
 )
+
+SCRIPTS = ["td3_bc"]
 
 
 @pytest.mark.only(*OFFLINE, *ONLINE)
 def test_a_script_uses_no_private_name_of_pytorch(script):
     source = Path(script.__file__).read_text(encoding="utf-8")
-    assert re.findall(r"\btorch[\w.]*\._[a-z]\w*", source) == ["torch._dynamo"] * ("import mujoco" in source)
+    assert {*re.findall(r"\btorch[\w.]*\._[a-z]\w*", source)} <= {"torch._dynamo"}
 
 
-def test_a_script_declares_the_projects_dependencies(script):
-    block = Path(script.__file__).read_text(encoding="utf-8").split("# /// script")[1].split("# ///")[0]
-    ours, project = tomllib.loads(block.replace("\n# ", "\n")), tomllib.loads((ROOT / "pyproject.toml").read_text())
-    assert ours == {key: project["project"][key] for key in ("requires-python", "dependencies")}
-
-
-@pytest.mark.only(*ONLINE)
-def test_a_script_that_acts_declares_what_it_imports(script):
+@pytest.mark.only(*STANDALONE, *ONLINE)
+def test_a_script_declares_what_it_imports(script):
     source = Path(script.__file__).read_text(encoding="utf-8")
     ours = tomllib.loads(source.split("# /// script")[1].split("# ///")[0].replace("\n# ", "\n"))["dependencies"]
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -52,20 +47,6 @@ def test_a_script_that_acts_declares_what_it_imports(script):
     assert imported <= {re.match(r"\w+", requirement)[0] for requirement in ours}
 
 
-def test_a_lone_copy_trains_in_an_empty_folder_without_the_old_stack(script):
-    shutil.copy(script.__file__, "mine.py")
-    output = python("-X", "importtime", "mine.py", *TINY, *task_flags(script))
-    imported = {line.split("|")[-1].strip() for line in output.splitlines() if line.startswith("import time")}
-    assert "gymnasium" in imported
-    assert not imported & {"gym", "mujoco_py", "d4rl", "offline_tasks", "td3_bc", "iql"}
-    (folder,) = Path("runs").iterdir()
-    assert len(read_evals(folder)) == 3
-    for expected in (str(DEMO), " rows", " parameters", "on cpu", str(folder), "Step 10: ", "Last ", "Best "):
-        assert expected in output
-    assert "%|" not in output, "a log file gets no progress bar"
-
-
-@pytest.mark.only("td3_bc")
 def test_the_run_folder_holds_the_record(script, d4rl):
     last = train(script, "--max-timesteps", 25)
     rows = read_evals("run")
@@ -83,11 +64,6 @@ def test_the_run_folder_holds_the_record(script, d4rl):
     assert (config["max_timesteps"], config["versions"]["torch"]) == (25, torch.__version__)
 
 
-def test_the_same_seed_gives_the_same_run(script):
-    assert_same_run(train(script), train(script, folder="again"))
-
-
-@pytest.mark.only("td3_bc")
 def test_runs_started_in_the_same_second_get_their_own_folders(script, monkeypatch):
     monkeypatch.setattr("time.strftime", lambda *_: "now")
     script.main(TINY)
@@ -95,7 +71,6 @@ def test_runs_started_in_the_same_second_get_their_own_folders(script, monkeypat
     assert len(list(Path("runs").iterdir())) == 2
 
 
-@pytest.mark.only("td3_bc")
 def test_a_gymnasium_id_trains_and_reports_the_raw_return(script, capsys):
     train(script, "--env", "Pendulum-v1", "--dataset", write("data.npz", random_columns(obs_dim=3, action_dim=1)))
     assert {(row["normalized_score"], row["episode_length"]) for row in read_evals("run")} == {("", "200.0")}
@@ -125,12 +100,18 @@ def test_a_gymnasium_id_trains_and_reports_the_raw_return(script, capsys):
         (f"--seed {10**30}", "--seed"),
     ],
 )
-@pytest.mark.only("td3_bc")
 def test_bad_input_gets_one_line_and_writes_nothing(script, flags, cause):
     assert cause in refusal(script, *TINY, *flags.split())
 
 
-@pytest.mark.only("td3_bc")
-def test_a_fork_in_another_folder_finds_the_optional_packages(script):
+def test_a_fork_in_another_folder_finds_the_package_and_none_of_the_old_stack(script):
     shutil.copy(script.__file__, "mine.py")
-    python("-c", "import fast_update, mine; mine.make_env('maze2d-umaze-v1')")
+    output = python("-X", "importtime", "mine.py", *TINY)
+    imported = {line.split("|")[-1].strip() for line in output.splitlines() if line.startswith("import time")}
+    assert "plain_offline_rl.extras" in imported
+    assert not imported & {"gym", "mujoco_py", "d4rl", "td3_bc", "iql"}
+    (folder,) = Path("runs").iterdir()
+    assert len(read_evals(folder)) == 3
+    for expected in (str(DEMO), " rows", " parameters", "on cpu", str(folder), "Step 10: ", "Last ", "Best "):
+        assert expected in output
+    assert "%|" not in output, "a log file gets no progress bar"

@@ -5,9 +5,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import assert_same_run, same_weights, stopping_at, task_flags, train
+from helpers import assert_same_run, same_weights, stopping_at, train
+from plain_offline_rl.errors import InputError, blame
+from plain_offline_rl.scoring.episodes import describe
 from recipes import fork
 
+SCRIPTS = ["td3_bc"]
 AFTER_ARGS = "         self.args = args\n"
 BEFORE_BATCH = "         args = self.args\n"
 
@@ -20,13 +23,13 @@ def test_an_actor_that_samples_leaves_training_alone_and_repeats_its_score(scrip
     noisy = "self.actor.register_forward_hook(lambda _, __, action: action + torch.randn_like(action))"
     anchor = next(line for line in Path(script.__file__).read_text().splitlines(True) if "self.critics = " in line)
     mine = fork([added(noisy) + " " + anchor], script.__file__)
-    last = train(mine, *task_flags(script))
-    assert same_weights(last, train(mine, *task_flags(script), "--eval-freq", 3, folder="other"))
+    last = train(mine)
+    assert same_weights(last, train(mine, "--eval-freq", 3, folder="other"))
     capsys.readouterr()
     for seed in (1, 2):
         torch.manual_seed(seed)
         mine.main(["--evaluate", "run/last.pt"])
-        assert mine.describe(last["evals"][-1]) in capsys.readouterr().out
+        assert describe(last["evals"][-1]) in capsys.readouterr().out
 
 
 ADAM = "torch.optim.Adam({}, 0.1)"
@@ -69,32 +72,30 @@ def test_an_optimiser_is_checkpointed_wherever_it_is_kept(script, holder):
         ],
         script.__file__,
     )
-    task = task_flags(script)
-    whole = train(mine, *task, folder="whole")
+    whole = train(mine, folder="whole")
     with stopping_at(mine, 15):
-        train(mine, *task)
-    assert_same_run(train(mine, *task, "--resume"), whole)
+        train(mine)
+    assert_same_run(train(mine, "--resume"), whole)
 
 
 BUGS = {"undefined": NameError, "int('a')": ValueError, "{}['a']": KeyError, "len(1)": TypeError}
-PLACES = [
-    "    locomotion = re.fullmatch(LOCOMOTION_ID, env_id)\n",  # make_env
-    "    columns: Arrays = {}\n",  # read_columns
-    "    metrics: Tensors = {}\n",  # fit
-]
+PLACES = {
+    "make_env": "    if not re.fullmatch(LOCOMOTION, env_id):\n",
+    "load_dataset": "    if not has_d4rl_layout(path):\n",
+    "fit": "    metrics: Tensors = {}\n",
+}
 
 
-@pytest.mark.parametrize("place", PLACES, ids=["make_env", "read_columns", "fit"])
+@pytest.mark.parametrize("place", PLACES)
 def test_a_bug_keeps_its_traceback(script, place):
     for bug, kind in BUGS.items():
         with pytest.raises(kind) as caught:
-            train(fork([f"+    {bug}\n {place}"], script.__file__), *task_flags(script), "--resume")
+            train(fork([f"+    {bug}\n {PLACES[place]}"], script.__file__), "--resume")
         assert caught.type is kind
 
 
-@pytest.mark.only("td3_bc")
 def test_blame_names_its_subject_for_bad_input_alone(script):
-    with pytest.raises(script.InputError, match="^file: "), script.blame("file"):
+    with pytest.raises(InputError, match="^error: file: "), blame("file"):
         float("a")
-    with pytest.raises(AttributeError), script.blame("file"):
+    with pytest.raises(AttributeError), blame("file"):
         script.missing()

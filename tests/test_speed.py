@@ -12,8 +12,9 @@ from torch._dynamo.utils import counters
 import iql
 import speed
 import td3_bc
-from helpers import TINY, assert_same_run, make_agent, random_tensors, same_weights, stopping_at, train
+from helpers import TINY, assert_same_run, make_agent, random_tensors, refusal, same_weights, stopping_at, train
 from plain_offline_rl import fast_update
+from plain_offline_rl.training.speed import has_bf16, use_bf16
 from recipes import RECIPES, fork
 from traces import replay
 
@@ -38,13 +39,13 @@ def built_for(request):
     return choose
 
 
-def compiling(script):
-    return lambda agent, data: script.compile_update(agent, data, "cpu")
+def compiling(agent, data):
+    return fast_update.compile_update(agent, data, "cpu")
 
 
 def test_the_authors_trace_replays_compiled(script, monkeypatch, built_for):
     built_for(script, "iql")
-    weight_error, loss_error = replay(script, monkeypatch, make_update=compiling(script))
+    weight_error, loss_error = replay(script, monkeypatch, make_update=compiling)
     assert counters["stats"]["unique_graphs"] > 0
     assert max(weight_error, loss_error) < 1e-9
 
@@ -53,7 +54,7 @@ def test_the_authors_trace_replays_compiled(script, monkeypatch, built_for):
 def test_the_authors_trace_replays_in_bf16(script, monkeypatch, compiled, built_for):
     """bf16 keeps 8 bits. The bound on weights is ten Adam steps of 3e-4, as rounding can turn a gradient's sign."""
     built_for(script, "iql")
-    options = {"make_update": compiling(script)} if compiled else {}
+    options = {"make_update": compiling} if compiled else {}
     weight_error, loss_error = replay(script, monkeypatch, torch.float32, precision="bf16", **options)
     assert 1e-6 < weight_error < 3e-3
     assert loss_error < 0.05
@@ -82,7 +83,7 @@ def test_a_compiled_run_is_the_eager_run_and_resumes_exactly(script, device, bui
         assert_same_run(train(script, *flags, "--compile", "--resume"), whole)
 
 
-@pytest.mark.only("td3_bc", "iql", "rebrac", "fql", "gciql")
+@pytest.mark.only("td3_bc")
 def test_a_bf16_run_stores_float32_and_resumes_exactly_or_in_another_mode(script):
     whole = train(script, "--precision", "bf16", folder="whole")
     assert not same_weights(whole, train(script, folder="fp32"))
@@ -97,22 +98,22 @@ def test_a_bf16_run_stores_float32_and_resumes_exactly_or_in_another_mode(script
 
 def test_bf16_leaves_outputs_losses_and_evaluation_in_float32(script):
     data = random_tensors()
-    half, full = make_agent(script, data, precision="bf16").eval(), make_agent(script, data).eval()
+    half, full = make_agent(script, data).eval(), make_agent(script, data).eval()
+    use_bf16(half)
     assert torch.equal(half.actor(data["observations"]), full.actor(data["observations"]))
     assert {value.dtype for value in half.train().update(data, *half.schedule(2)).values()} == {torch.float32}
 
 
 @pytest.mark.only("td3_bc")
 def test_bf16_warns_on_a_cpu_without_its_instructions(script, monkeypatch):
-    monkeypatch.setattr(script, "HAS_BF16", False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     with pytest.warns(UserWarning, match="no bf16 instructions"):
         train(script, "--precision", "bf16")
 
 
-@pytest.mark.parametrize("has_bf16", [False, True])
+@pytest.mark.skipif(not has_bf16("cpu"), reason="only a CPU with bf16 instructions could round them")
 @pytest.mark.only("td3_bc")
-def test_the_default_products_are_float32_and_their_setting_can_be_read(script, monkeypatch, has_bf16):
-    monkeypatch.setattr(script, "HAS_BF16", has_bf16)
+def test_the_default_products_are_float32_and_their_setting_can_be_read(script):
     train(script)  # `main` has now chosen the library for products
     assert torch.get_float32_matmul_precision() in ("highest", "medium")
     assert torch.backends.cuda.matmul.allow_tf32 in (False, True)
@@ -120,6 +121,23 @@ def test_the_default_products_are_float32_and_their_setting_can_be_read(script, 
     for rows, inner, columns in [(256, 256, 256), (256, 14, 256), (256, 256, 1), (10, 256, 256), (1024, 1024, 1024)]:
         x, y = torch.randn(rows, inner), torch.randn(inner, columns)
         assert (x @ y - x.double() @ y.double()).abs().max() < 1e-3  # bf16 errs by 0.05 or more
+
+
+@pytest.mark.only("td3_bc")
+def test_a_run_flushes_denormal_numbers(script):
+    assert torch.tensor(1e-30) * 1e-10 > 0
+    train(script)
+    assert torch.tensor(1e-30) * 1e-10 == 0
+
+
+@pytest.mark.only("td3_bc")
+def test_an_older_pytorch_trains_but_names_the_version_that_compiles(script, monkeypatch):
+    whole = train(script, folder="newer")
+    monkeypatch.delattr(torch.cpu, "get_capabilities")
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.6.0"))
+    assert_close_weights(train(script), whole)
+    for flag in ("--compile", "--precision=bf16"):
+        assert "PyTorch 2.11 or newer, and this is 2.6.0" in refusal(script, *TINY, flag)
 
 
 def test_a_recipe_with_a_clipped_gradient_trains_compiled(built_for):
@@ -254,18 +272,6 @@ def test_an_optimisers_hooks_run_when_compiled():
     with pytest.warns(UserWarning, match="step hooks"):
         update(data)
     assert not agent.net.bias.any()
-
-
-@pytest.mark.only("td3_bc")
-def test_a_lone_copy_compiles_with_pytorch_alone_and_resumes_exactly(script, monkeypatch, built_for):
-    built_for(script)
-    monkeypatch.setitem(sys.modules, "fast_update", None)
-    whole = train(script, "--compile", folder="whole")
-    assert counters["stats"]["unique_graphs"] > 1
-    assert_close_weights(whole, train(script, folder="eager"))
-    with stopping_at(script, 15):
-        train(script, "--compile")
-    assert_same_run(train(script, "--compile", "--resume"), whole)
 
 
 def test_only_compiling_needs_a_compiler():

@@ -14,6 +14,7 @@ import iql
 import offline_tasks
 import td3_bc
 from helpers import DATA, ROOT, TINY, python, random_columns, read_evals, refusal, train, write
+from plain_offline_rl.scoring import episodes
 from replays import replay_steps
 
 SCRIPTS = ["td3_bc"]
@@ -115,9 +116,9 @@ def test_the_dense_maze_pays_by_distance():
 
 def test_the_waypoint_controllers_do_as_well_as_in_d4rl():
     ants = [td3_bc.make_env("antmaze-umaze-v2") for _ in range(30)]
-    assert td3_bc.evaluate(controllers.ant("umaze"), ants, 0)["success_rate"] >= 0.6  # 0.8 less 2.7 standard errors
+    assert episodes.evaluate(controllers.ant("umaze"), ants, 0)["success_rate"] >= 0.6  # 0.8 less 2.7 standard errors
     balls = [td3_bc.make_env("maze2d-umaze-v1") for _ in range(50)]
-    assert td3_bc.evaluate(controllers.ball("umaze"), balls, 0)["return_mean"] == pytest.approx(240, abs=30)
+    assert episodes.evaluate(controllers.ball("umaze"), balls, 0)["return_mean"] == pytest.approx(240, abs=30)
 
 
 @pytest.mark.usefixtures("d4rl")
@@ -177,7 +178,6 @@ def test_an_unknown_id_gets_the_closest(script):
         ("kitchen-mixed-v0", "gymnasium_robotics", "pip install -e '.[robotics]'"),
         (BULLET[0], "pybullet_envs_gymnasium", "pip install -e '.[bullet]'"),
         ("D4RL/door/human-v2", "minari", "pip install -e '.[minari]'"),
-        ("maze2d-umaze-v1", "offline_tasks", "requirements.txt"),
     ],
 )
 def test_a_missing_package_is_named_with_its_install_command(monkeypatch, task, package, advice):
