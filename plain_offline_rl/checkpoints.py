@@ -53,7 +53,7 @@ def author_of(path: Path, fork: str | Path | None, only: str | None = None) -> S
         script = import_script(find_script(fork))
     else:
         name = read_checkpoint(path)["script"]
-        require(name in SCRIPTS, f"{path} is from a fork: pass --script with the path of {name}.py")
+        require(name in SCRIPTS, f"{path} is from a fork: give the path of {name}.py as --script (in Python, script=)")
         script = our_script(name)
     fits = not only or only == getattr(script, "PAPER", None)
     require(fits, f"this tool is for {only}.py and its forks, not for {script_name(script)}.py")

@@ -7,7 +7,7 @@ from typing import Any
 
 from plain_offline_rl.aliases import Agent
 from plain_offline_rl.checkpoints import author_of, build_agent, load_checkpoint
-from plain_offline_rl.errors import require
+from plain_offline_rl.errors import InputError, require
 from plain_offline_rl.scripts import find_script, import_script
 
 
@@ -24,7 +24,13 @@ def train(script: str | Path, /, **flags: Any) -> Path:
     require(flags.get("run_dir") or not flags.get("resume"), "resume needs run_dir")
     new_folder = f"runs/{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
     folder = Path(flags.get("run_dir") or new_folder).expanduser()
-    module.main([f"--{name}={value}" for name, value in (flags | {"run_dir": folder}).items()])
+    try:
+        module.main([f"--{name}={value}" for name, value in (flags | {"run_dir": folder}).items()])
+    except SystemExit as stop:
+        if stop.code == 130:
+            raise KeyboardInterrupt from None
+        complaint = stop.code if isinstance(stop.code, str) else f"{path.name} cannot read a value in {flags}"
+        raise InputError(complaint) from None
     return folder
 
 

@@ -53,12 +53,12 @@ KILLED_WHILE_WRITING = """
 import os, signal, sys, runpy
 script, victim = sys.argv.pop(1), sys.argv.pop(1)
 fsync = os.fsync
-def half_written(descriptor):
+def half_written(file):
     files = os.listdir("run")
     if "last.pt" in files and any(name.startswith(victim + ".") for name in files):
-        os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
+        file.truncate(file.seek(0, os.SEEK_END) // 2)
         os.kill(os.getpid(), signal.SIGKILL)
-    fsync(descriptor)
+    fsync(file)
 os.fsync = half_written
 runpy.run_path(script, run_name="__main__")
 """

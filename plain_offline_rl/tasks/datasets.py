@@ -32,7 +32,8 @@ TELLING = "(?i)term|done|trunc|time.?(out|limit)|mask|discount|start|end|first|l
 
 def open_dataset(path: Path) -> Any:
     """Neither reader unpickles."""
-    require(path.suffix.lower() not in (".csv", ".parquet"), "is a table: make it a dataset with tools/convert.py")
+    advice = "make it a dataset with tools/convert.py, which is also `plain-offline-rl convert`"
+    require(path.suffix.lower() not in (".csv", ".parquet"), f"is a table: {advice}")
     reader: Any = np.lib.npyio.NpzFile if path.suffix.lower() == ".npz" else h5py.File
     return reader(path)
 

@@ -1,18 +1,20 @@
 """What refuses bad input before a run writes anything."""
 
+import csv
 import shlex
 import sys
 import warnings
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
-from plain_offline_rl.aliases import Args, Checkpoint, Script
+from plain_offline_rl.aliases import Args, Checkpoint, Row, Script
 from plain_offline_rl.checkpoints import read_checkpoint, script_name
 from plain_offline_rl.errors import blame, require
-from plain_offline_rl.files import sha256
+from plain_offline_rl.files import read_csv, sha256
 from plain_offline_rl.scoring import episodes
 from plain_offline_rl.tasks.kinds import make_checked_task
 from plain_offline_rl.training.speed import check_modes
@@ -31,6 +33,14 @@ def check_folder(script: Script, args: Args, folder: Path) -> Checkpoint | None:
     length = old["args"]["max_timesteps"]
     require(args.max_timesteps >= length, f"{folder} was run with --max_timesteps {length}")
     return old
+
+
+def has_results(folder: Path, evals: list[Row]) -> bool:
+    """Whether `evals.csv`, which a run writes last, is up to date."""
+    rows = [{key: "" if value is None else str(value) for key, value in row.items()} for row in evals]
+    with suppress(OSError, ValueError, csv.Error):
+        return read_csv(folder / "evals.csv") == rows
+    return False
 
 
 def check_buffer(folder: Path, checkpoint: Checkpoint) -> None:
@@ -61,8 +71,9 @@ def with_checks(script: Script, launch: Callable[[Args, Path], None], args: Args
         if hasattr(args, "dataset"):
             same_data = sha256(script.find_dataset(args, env)) == old["dataset_sha256"]
             require(same_data, "cannot resume: the dataset's contents differ")
-        with blame(f"cannot write in {folder}", OSError):
-            script.write_results(folder, old["evals"])
+        if not has_results(folder, old["evals"]):
+            with blame(f"cannot write in {folder}", OSError):
+                script.write_results(folder, old["evals"])
         print(f"{folder} is finished: {episodes.describe(old['evals'][-1])}")
         return
     env.close()
