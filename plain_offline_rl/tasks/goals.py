@@ -47,11 +47,16 @@ class CheckedGoals(gym.Wrapper):
         return self.knows_ends and self.task.compute_terminated(reached, goal, info)
 
 
+def load_robotics() -> None:
+    """Register Gymnasium-Robotics' tasks, and let them build on this MuJoCo."""
+    with needs_extra("robotics"):
+        importlib.import_module("gymnasium_robotics")
+    joint_types = {name: int(value) for name, value in mujoco.mjtJoint.__members__.items()}
+    vars(mujoco)["mjtJoint"] = enum.IntEnum("mjtJoint", joint_types)  # it compares these with NumPy's integers
+
+
 def make_goal_env(env_id: str, render_mode: str | None, max_episode_steps: int | None) -> Env:
     quiet_mujoco()
     if env_id.startswith(("Hand", "PointMaze", "AntMaze", "gymnasium_robotics:")):
-        with needs_extra("robotics"):
-            importlib.import_module("gymnasium_robotics")
-        joint_types = {name: int(value) for name, value in mujoco.mjtJoint.__members__.items()}
-        vars(mujoco)["mjtJoint"] = enum.IntEnum("mjtJoint", joint_types)  # it compares these with NumPy's integers
+        load_robotics()
     return CheckedGoals(gym.make(env_id, max_episode_steps, disable_env_checker=True, **rendering(render_mode)))

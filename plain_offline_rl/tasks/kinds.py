@@ -7,6 +7,9 @@ import gymnasium as gym
 
 from plain_offline_rl.aliases import Args, Env, Script
 from plain_offline_rl.errors import InputError, reason, require
+from plain_offline_rl.tasks.envs import quiet_mujoco, time_limit
+from plain_offline_rl.tasks.goals import load_robotics
+from plain_offline_rl.tasks.teams import explaining_particle_ids
 
 SCRIPT_FOR = {
     "continuous actions": "td3",
@@ -15,9 +18,10 @@ SCRIPT_FOR = {
     "goals but no rewards": "gciql",
     "several agents": "maddpg",
 }
+ROBOTICS = r"(gymnasium_robotics:)?(Fetch|HandReach|HandManipulate|PointMaze_|AntMaze_)[\w-]*"
 KINDS = {  # of the ids that Gymnasium does not know by itself
     r"[a-z_]+_v\d+|.+:parallel_env": "several agents",
-    r"(gymnasium_robotics:)?(Fetch|HandReach|HandManipulate|PointMaze_|AntMaze_)[\w-]*": "goals",
+    ROBOTICS: "goals",
     r"(?!antmaze-\w+-play)[a-z0-9-]+-(navigate|stitch|explore|play|noisy)-v0": "goals but no rewards",
     r"(legacy/|d4rl/)?[a-z0-9]+(-[a-z]+)+-v\d": "continuous actions",
 }
@@ -43,7 +47,12 @@ def advice(script: Script, env_id: str) -> str:
 
 def make_checked_task(script: Script, args: Args, render_mode: str | None = None) -> Env:
     try:
-        env = script.make_task(args, render_mode)
+        if re.fullmatch(ROBOTICS, args.env):  # or else it would crash before a script can see its spaces
+            quiet_mujoco()
+            load_robotics()
+        with explaining_particle_ids():
+            env = script.make_task(args, render_mode)
+        require(script.PAPER != "her" or time_limit(env), "has no step limit: give --max-episode-steps")
         fits = args.env == "none" or env.metadata.get("goals", False) == getattr(script.Agent, "takes_goals", False)
         require(fits, "gciql.py needs a task that sets goals, such as OGBench's, and such a task needs gciql.py")
     except (SystemExit, OSError, ModuleNotFoundError, gym.error.Error) as error:

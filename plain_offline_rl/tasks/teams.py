@@ -1,6 +1,8 @@
 """Any PettingZoo parallel task, in the form that maddpg.py expects of the particle tasks."""
 
 import importlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +11,8 @@ import numpy as np
 from plain_offline_rl.aliases import Arrays, Row, Script
 from plain_offline_rl.errors import require
 from plain_offline_rl.tasks.envs import rendering
+
+UNKNOWN_ID = "is neither MODULE:parallel_env nor a task of mpe2, such as simple_spread_v4"
 
 
 class VectorTask:
@@ -29,6 +33,8 @@ class VectorTask:
         vectors = {}
         for name in self.possible_agents:
             space = self.task.observation_space(name)
+            if not space.is_np_flattenable:  # such an agent can only act at random
+                continue
             vector: Any = np.zeros(gym.spaces.flatdim(space))
             if name in observations:
                 vector = gym.spaces.flatten(space, observations[name])
@@ -53,7 +59,9 @@ class VectorTask:
 
 def find_shape(script: Script, task: VectorTask, name: Any) -> Row:
     space = task.action_space(name)
-    shape: Row = {"observations": gym.spaces.flatdim(task.observation_space(name))}
+    seen = task.task.observation_space(name)
+    require(seen.is_np_flattenable, f"needs observations that flatten to a vector, but {name} has {seen}")
+    shape: Row = {"observations": gym.spaces.flatdim(seen)}
     if isinstance(space, gym.spaces.Discrete):
         count = int(space.n)
         return shape | {"actions": count, "choices": [count], "first": int(space.start)}
@@ -64,10 +72,40 @@ def find_shape(script: Script, task: VectorTask, name: Any) -> Row:
     return shape | {"actions": space.shape[0], "choices": [], "low": space.low.tolist(), "high": space.high.tolist()}
 
 
-def make_team_task(script: Script, env_id: str, render_mode: str | None, limit: int | None) -> tuple[Any, dict]:
-    """The task, and each agent's shape."""
-    require(env_id.endswith(":parallel_env"), "is neither MODULE:parallel_env nor a task of mpe2")
+class Shapes(Mapping):
+    """Each agent's shape, found on demand, as an agent that does not learn may have any spaces."""
+
+    def __init__(self, script: Script, task: VectorTask) -> None:
+        self.script = script
+        self.task = task
+
+    def __getitem__(self, name: Any) -> Row:
+        return find_shape(self.script, self.task, name)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.task.possible_agents)
+
+    def __len__(self) -> int:
+        return len(self.task.possible_agents)
+
+
+def make_team_task(script: Script, env_id: str, render_mode: str | None, limit: int | None) -> tuple[Any, Any]:
+    """The task, and its `Shapes`."""
+    require(env_id.endswith(":parallel_env"), UNKNOWN_ID)
     module = importlib.import_module(env_id.removesuffix(":parallel_env"))
     require(hasattr(module, "parallel_env"), f"{module.__name__} has no parallel_env")
     task = VectorTask(module.parallel_env(**rendering(render_mode)), limit)
-    return task, {name: find_shape(script, task, name) for name in task.possible_agents}
+    return task, Shapes(script, task)
+
+
+@contextmanager
+def explaining_particle_ids() -> Iterator[None]:
+    """Around a script's `make_task`, which takes any id without a colon for a module of mpe2."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        require(not str(error.name).startswith("mpe2."), UNKNOWN_ID)
+        raise
+    except AttributeError as error:
+        require(error.name != "parallel_env", UNKNOWN_ID)
+        raise
