@@ -300,14 +300,14 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
 # ---- Discrete task
 def make_env(env_id: str, render_mode: str | None = None, max_episode_steps: int | None = None, slip: float = 0) -> Env:
     """The environment that scores are measured in. It has a step limit, as a greedy policy may walk in a circle."""
+    is_plain = is_gymnasiums(env_id) and "Blackjack" not in env_id and not slip
+    package = None if is_plain else extras_for(f"--env {env_id} --slip {slip}")
     options: Row = {"render_mode": render_mode} if render_mode else {}
     env: Env = gym.make(env_id, max_episode_steps, disable_env_checker=True, **options)
     if not env.spec.max_episode_steps:
         env = gym.wrappers.TimeLimit(env, 1_000)
     require(isinstance(env.action_space, gym.spaces.Discrete), f"needs Discrete actions, not {env.action_space}")
-    if slip or not is_gymnasiums(env_id) or isinstance(env.observation_space, gym.spaces.Tuple):
-        return extras_for(f"--env {env_id} --slip {slip}").discrete_task(env, slip)
-    return env
+    return package.discrete_task(env, slip) if package else env
 
 
 def find_shapes(env: Env) -> Row:
