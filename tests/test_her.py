@@ -119,14 +119,13 @@ def test_exploration_mixes_noise_and_uniform_actions():
 
 
 def test_success_counts_on_the_last_step_alone():
-    env = her.make_env("toys:Reach-v0", max_episode_steps=40)
     steps = iter(range(40))
 
     def passing(obs):
-        towards = (4 * (obs[:, 3:] - obs[:, :3])).clip(-1, 1)
-        return towards if next(steps) < 30 else -np.sign(obs[:, 3:])
+        towards = (4 * (obs[3:] - obs[:3])).clip(-1, 1)
+        return towards if next(steps) < 30 else -np.sign(obs[3:])
 
-    result = her.evaluate(passing, [env], 0)
+    result = her.evaluate(passing, her.Args(env="toys:Reach-v0", max_episode_steps=40, eval_episodes=1))
     assert (result["return_mean"] > -30, result["success_rate"]) == (True, 0)
 
 
@@ -136,6 +135,11 @@ def test_tasks_that_break_its_assumptions_are_refused(monkeypatch):
     assert "--clip-target False" in refusal(her, "--env", "toys:Reach-v0", "--discount", 1)
     monkeypatch.setattr(toys.Reach, "compute_reward", lambda *_: -1.0)
     assert "must take batches" in refusal(her, "--env", "toys:Reach-v0")
+
+
+def test_a_task_without_a_step_limit_needs_the_flag():
+    assert "give --max-episode-steps" in refusal(her, "--env", "toys:ReachForEver-v0")
+    assert run_tiny(her, "--env toys:ReachForEver-v0 --max-timesteps 1")["evals"][-1]["episode_length"] == 11
 
 
 @pytest.mark.parametrize("task", ["Reach", "Push", "Slide", "PickAndPlace"])

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Discrete, MultiBinary, Sequence
 from mpe2 import simple_speaker_listener_v4
 
 import maddpg
@@ -96,7 +97,21 @@ def test_only_the_named_agents_learn_and_every_return_is_recorded():
     assert len([key for key in row if key.startswith("return/")]) == 4
     assert row["return_mean"] == pytest.approx((row["return/adversary_0"] + row["return/adversary_2"]) / 2)
     assert "agent_0" in refusal(maddpg, "--env", "simple_tag_v4", "--learners", "prey")
-    assert "not the checkpoint's" in refusal(maddpg, "--evaluate", "run/last.pt", "--learners", "agent_0")
+    assert "but the checkpoint" in refusal(maddpg, "--evaluate", "run/last.pt", "--learners", "agent_0")
+
+
+def test_an_agent_that_does_not_learn_may_have_any_spaces(monkeypatch):
+    task = toys.Signal()
+    task.observation_space = {"speaker": task.observation_space("speaker"), "pointer": Sequence(Discrete(4))}.get
+    task.action_space = {"speaker": task.action_space("speaker"), "pointer": MultiBinary(1)}.get
+    monkeypatch.setattr(toys, "parallel_env", lambda: copy.copy(task))
+    assert [*run_tiny(maddpg, "--env toys:parallel_env --learners speaker")["shapes"]] == ["speaker"]
+    assert "but pointer has" in refusal(maddpg, "--env", "toys:parallel_env")
+
+
+@pytest.mark.parametrize("env", ["simple_spread", "simple_spred_v4", "toys:Signal"])
+def test_an_unknown_id_is_refused_with_an_example(env):
+    assert "such as simple_spread_v4" in refusal(maddpg, "--env", env)
 
 
 def test_the_loaded_policy_plays_the_bare_task_as_evaluation_does():

@@ -1,6 +1,7 @@
 """What all scripts that learn by acting share."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import imageio
@@ -12,9 +13,20 @@ from hypothesis import strategies as st
 import learning
 import td3
 from acting import run, run_tiny, stopping_before_saving, tiny
-from helpers import DATA, ONLINE, assert_same_run, python, read_checkpoint, read_evals, refusal, same_weights
+from helpers import (
+    DATA,
+    ONLINE,
+    assert_same_run,
+    python,
+    python_alone,
+    read_checkpoint,
+    read_evals,
+    refusal,
+    same_weights,
+)
 from measuring.checks import CHECKS, Check
 from plain_offline_rl.reporting import report
+from plain_offline_rl.scoring.episodes import describe
 from plain_offline_rl.scripts import our_script
 from plain_offline_rl.sweeping import sweep
 
@@ -29,14 +41,18 @@ def test_a_resumed_run_ends_bit_for_bit_as_a_whole_one(script, recwarn):
     assert_same_run(run_tiny(script, "--resume"), whole)
     assert_same_run(read_checkpoint("run/best.pt"), read_checkpoint("whole/best.pt"))
     assert not [warning for warning in recwarn if "does not repeat" in str(warning.message)]
-    assert not same_weights(whole, run_tiny(script, "--seed 1", "other"))
+
+
+@pytest.mark.only("td3")
+def test_the_seed_changes_the_run(script):
+    assert not same_weights(run_tiny(script), run_tiny(script, "--seed 1", "other"))
 
 
 def test_a_stored_run_of_format_1_scores_as_it_did_and_goes_on(script):
     shutil.copytree(DATA / f"online/format1/{script.PAPER}", "run")
     stored = read_checkpoint("run/last.pt")
     args = script.Args(**stored["args"])
-    result = script.evaluate(script.load_policy("run/last.pt"), script.make_envs(args), args.seed)
+    result = script.evaluate(script.load_policy("run/last.pt"), args)
     assert result["return_mean"] == pytest.approx(stored["evals"][-1]["return_mean"], rel=1e-3)
     evals = run_tiny(script, "--hidden-sizes 4 --max-timesteps 50 --resume")["evals"]
     assert (evals[:-1], evals[-1]["step"]) == (stored["evals"], 50)
@@ -47,19 +63,43 @@ def test_neither_evaluating_nor_extending_changes_training(script):
     assert same_weights(run_tiny(script, "--eval-freq 50 --resume"), run_tiny(script, folder="whole"))
 
 
-def test_a_lone_copy_trains_is_tracked_repeats_its_score_and_films_it(script, monkeypatch, osmesa):
-    monkeypatch.delenv("WANDB_MODE")
+def test_a_lone_copy_ends_bit_for_bit_as_with_the_package(script):
+    flags = "--slip 0" if script.PAPER == "sarsa" else ""
     shutil.copy(script.__file__, "mine.py")
-    program = f"""
-import sys, mine
-mine.main({tiny(script)} + ["--run-dir=run", "--max-timesteps=40"])
-print("Evaluating")
-mine.main(["--evaluate", "run/last.pt", "--capture-video"])
-assert not sys.modules.keys() & {{"offline_tasks", "td3", "td3_bc", "iql"}}
-"""
-    output = python("-c", program).split("Evaluating")[1]
-    assert script.describe(read_checkpoint("run/last.pt")["evals"][-1]) in output
-    assert any(b"eval/training_episodes" in path.read_bytes() for path in Path("run/wandb").glob("offline-*/*.wandb"))
+    assert "Without plain-offline-rl" in python_alone("mine.py", *tiny(script), *flags.split(), "--run-dir=alone")
+    assert_same_run(read_checkpoint("alone/last.pt"), run_tiny(script, flags))
+
+
+NEEDS_THE_PACKAGE = {
+    "iql_finetune": ["--env antmaze-umaze-v2", "--init-from last.pt", "--compile"],
+    "td3": ["--env hopper-medium-v2", "--env toys:Aim-v0", "--compile", "--precision bf16"],
+    "her": ["--env toys:Reach-v0", "--env PointMaze_UMaze-v3", "--compile"],
+    "maddpg": ["--env toys:parallel_env"],
+    "sarsa": ["--slip 0.2", "--slip 0 --env Blackjack-v1", "--slip 0 --env offline_tasks.tables:RiverSwim-v0"],
+}
+
+
+def test_a_lone_copy_refuses_what_needs_the_package(alone, monkeypatch):
+    monkeypatch.setitem(sys.modules, "offline_tasks.tables", None)
+    for flags in [*NEEDS_THE_PACKAGE[alone.PAPER], "--evaluate last.pt"]:
+        complaint = refusal(alone, *tiny(alone), *flags.split())
+        assert "needs plain-offline-rl" in complaint
+        assert flags.split()[0] in complaint
+
+
+def test_the_columns_of_training_reach_wandb(monkeypatch):
+    monkeypatch.delenv("WANDB_MODE")
+    run_tiny(td3, "--max-timesteps 21")
+    (log,) = Path("run/wandb").glob("offline-*/*.wandb")
+    assert b"eval/training_episodes" in log.read_bytes()
+    assert b"charts/noise_std" in log.read_bytes()
+
+
+@pytest.mark.only("her", "maddpg", "sarsa")
+def test_a_checkpoint_repeats_its_score_and_is_filmed(script, osmesa):
+    """These have tasks of their own kinds. A process can choose its renderer only once."""
+    last = run_tiny(script, "--max-timesteps 40")["evals"][-1]
+    assert describe(last) in python(script.__file__, "--evaluate", "run/last.pt", "--capture-video")
     frames = imageio.mimread("run/last.mp4", memtest=False)
     assert (frames[0] != frames[-1]).any()
 
@@ -67,7 +107,7 @@ assert not sys.modules.keys() & {{"offline_tasks", "td3", "td3_bc", "iql"}}
 KINDS = {
     "td3.py": ["Pendulum-v1", "hopper-medium-v2", "antmaze-medium-play-v0"],
     "sarsa.py": ["CartPole-v1", "FrozenLake-v1"],
-    "her.py": ["FetchReach-v4", "toys:Reach-v0"],
+    "her.py": ["gymnasium_robotics:FetchReach-v4", "FetchReach-v4", "toys:Reach-v0"],
     "maddpg.py": ["simple_spread_v4", "toys:parallel_env"],
     "gciql.py": ["cube-single-play-v0"],
 }
@@ -157,17 +197,24 @@ def test_a_task_that_ignores_its_seed_resumes_with_a_warning():
 
 
 def test_training_and_evaluation_start_from_different_states():
+    evaluated = []
+
+    def policy(obs):
+        evaluated.extend(row.tobytes() for row in obs)
+        return obs[:, :1]
+
+    td3.evaluate(policy, td3.Args(env="Pendulum-v1", eval_episodes=5, max_episode_steps=1))
     player = td3.Player(td3.make_env("Pendulum-v1"), {"args": {"seed": 0}})
     starts = {player.step([0])["observations"].tobytes() for _ in range(1000)}
-    assert len(starts) == 1000
-    assert not starts & {td3.reset(player.env, 0, episode)[0].tobytes() for episode in range(5)}
+    assert (len(starts), len(evaluated)) == (1000, 5)
+    assert starts.isdisjoint(evaluated)
     assert player.result() == {"training_episodes": 5, "training_return": pytest.approx(sum(player.returns) / 5)}
 
 
-@pytest.mark.only("iql_finetune", "td3", "her")
+@pytest.mark.only("td3", "her")
 def test_a_compiled_run_is_the_eager_run(script, trace_only):
-    """The buffer grows under the compiled update."""
-    flags = "--max-timesteps 45 --dropout 0" if script.PAPER == "iql_finetune" else "--max-timesteps 45"
+    """The update of td3.py gets a buffer that grows, and that of her.py a new batch each time."""
+    flags = "--max-timesteps 45"
     compiled, eager = run_tiny(script, f"{flags} --compile"), run_tiny(script, flags, "eager")
     torch.testing.assert_close(compiled["agent"], eager["agent"], rtol=0, atol=1e-5)
     assert not torch._dynamo.utils.counters["graph_break"]

@@ -11,6 +11,7 @@ import sarsa
 from acting import run, run_tiny, stopping_before_saving
 from helpers import assert_same_run, refusal
 from offline_tasks import tables
+from plain_offline_rl.tasks.discrete import DiscreteTask
 
 DEEP_SEA = "--env offline_tasks.tables:DeepSea-v0 --discount 0.9 --eval-freq 100000"
 
@@ -96,7 +97,7 @@ def test_ties_are_broken_at_random_and_the_uniform_draw_includes_the_greedy_acti
     assert "probability" in refusal(sarsa, "--explore-start", 2)
 
 
-@pytest.mark.parametrize("env", ["FrozenLake-v1", "Taxi-v4", "Blackjack-v1", "offline_tasks.tables:RiverSwim-v0"])
+@pytest.mark.parametrize("env", ["Taxi-v4", "Blackjack-v1", "offline_tasks.tables:RiverSwim-v0"])
 def test_a_table_resumes_exactly_on_any_discrete_task(env):
     flags = f"--env {env} --exploration mellowmax --resume"
     with stopping_before_saving(sarsa, 74):
@@ -106,7 +107,15 @@ def test_a_table_resumes_exactly_on_any_discrete_task(env):
     assert task.action_space.contains(sarsa.load_policy("run/last.pt")(task.reset(seed=0)[0]))
 
 
+@pytest.mark.parametrize("env", ["CliffWalking-v1", "FrozenLake-v1", "CartPole-v1"])
+def test_gymnasiums_plain_tasks_train_as_they_would_through_the_package(monkeypatch, env):
+    flags = f"--env {env} --slip 0 --max-episode-steps 20"
+    bare = run_tiny(sarsa, flags)
+    monkeypatch.setattr(sarsa, "is_gymnasiums", lambda _: False)
+    assert_same_run(run_tiny(sarsa, flags, "wrapped"), bare)
+
+
 def test_too_many_observations_for_a_table_go_to_the_network():
     env = gym.Env()
     env.observation_space, env.action_space = gym.spaces.MultiDiscrete([10] * 12), gym.spaces.Discrete(2)
-    assert sarsa.find_shapes(sarsa.DiscreteTask(env, 0)) == {"observations": 120, "actions": 2, "is_discrete": False}
+    assert sarsa.find_shapes(DiscreteTask(env, 0)) == {"observations": 120, "actions": 2, "is_discrete": False}

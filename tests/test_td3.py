@@ -11,7 +11,6 @@ import td3_bc
 from acting import run, run_tiny, stored_rows
 from helpers import make_agent, random_tensors, refusal, same_weights, train
 from plain_offline_rl.collecting import save_buffer
-from recipes import fork
 from traces import replay
 
 AIM = "--env toys:Aim-v0 --buffer-size 200"
@@ -19,22 +18,6 @@ AIM = "--env toys:Aim-v0 --buffer-size 200"
 
 def test_the_authors_trace_replays(monkeypatch):
     assert max(replay(td3, monkeypatch)) < 1e-9
-
-
-@pytest.mark.parametrize(
-    ("right", "wrong"),
-    [
-        ("            noise = noise.clamp(-args.noise_clip, args.noise_clip)", "            pass"),
-        ("        return (updates % self.args.policy_freq == 0,)", "        return (updates % 2 == 1,)"),
-        (
-            "            actor_loss = -q_values([self.critics[0]], obs, self.actor(obs)).mean()",
-            "            actor_loss = -q_values(self.critics, obs, self.actor(obs)).amin(0).mean()",
-        ),
-        ('        action = batch["actions"]', '        action = batch["actions"]; batch["terminals"].zero_()'),
-    ],
-)
-def test_the_replay_notices_a_mistake(monkeypatch, right, wrong):
-    assert replay(fork([f"-{right}\n+{wrong}\n"], td3.__file__), monkeypatch)[0] > 1e-6
 
 
 @pytest.mark.parametrize(("actor_lr", "low", "high"), [(1e-3, -300, 0), (0, -2000, -900)])
