@@ -15,6 +15,7 @@ import math
 import os
 import sys
 import time
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -373,7 +374,8 @@ def load_tensors(env: Env, args: Args, checkpoint: Checkpoint) -> Tensors:
     data = {key: torch.from_numpy(column).float() for key, column in load_dataset(path, env).items()}
     with path.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    require(checkpoint.setdefault("dataset_sha256", sha256) == sha256, "cannot resume: the dataset's contents differ")
+    checkpoint.setdefault("dataset_sha256", sha256)
+    require(checkpoint["dataset_sha256"] == sha256, "cannot resume: the dataset's contents differ")
     print(f"Dataset  {path}, {len(data['actions']):,} rows")
 
     scaling = find_scaling(env)
@@ -387,7 +389,7 @@ def load_tensors(env: Env, args: Args, checkpoint: Checkpoint) -> Tensors:
     return {key: column.to(args.device) for key, column in data.items()}
 
 
-# ---- Policy
+# ---- Scaling
 def find_scaling(env: Env) -> Tensors:
     """From the task's units to the agent's, in which actions lie in [-1, 1]. It leaves observations as they are."""
     low = torch.tensor(env.action_space.low).float()
@@ -401,17 +403,18 @@ def find_scaling(env: Env) -> Tensors:
     }
 
 
+# ---- Goal policy
 @torch.random.fork_rng(devices=[])  # making the copy must not move the run's random state
 def make_policy(checkpoint: Checkpoint) -> Policy:
-    """A copy of the actor on the CPU, from a raw observation and any goal, or batches of them, to the task's action."""
+    """A copy of the actor on the CPU, from a raw observation and goal, or batches of them, to the task's action."""
     agent = Agent(checkpoint["shapes"], Args(**checkpoint["args"])).cpu().eval()
     restore(agent, checkpoint)
     scaling = checkpoint["scaling"]
     limits = scaling.get("action_limits", [-math.inf, math.inf])  # version 0.1 stored none
 
     @torch.inference_mode()
-    def policy(obs: np.ndarray, *goal: np.ndarray) -> np.ndarray:
-        raw = torch.from_numpy(np.array([obs, *goal], np.float32))
+    def policy(obs: np.ndarray, goal: np.ndarray) -> np.ndarray:
+        raw = torch.from_numpy(np.array([obs, goal], np.float32))
         inputs = (raw - scaling["obs_mean"]) / scaling["obs_std"]
         actions = agent.actor(*map(torch.atleast_2d, inputs))
         actions = scaling["action_center"] + scaling["action_radius"] * actions
@@ -429,7 +432,7 @@ MAY_CHANGE_ON_RESUME |= {"log_freq", "wandb_project", "wandb_entity"}
 
 def load_checkpoint(path: str | Path) -> Checkpoint:
     if extras:
-        return extras.load_checkpoint(path)  # the same, but it refuses one that is damaged or does not fit
+        return extras.load_checkpoint(path)  # which also refuses one that is damaged or does not fit
     return torch.load(path, map_location="cpu", weights_only=True)
 
 
@@ -446,8 +449,10 @@ def open_checkpoint(args: Args, folder: Path) -> Checkpoint:
         return {"format": 1, "script": SCRIPT, "paper": PAPER, "args": asdict(args), "evals": []}
     require(args.resume, f"{folder} already holds a run: pass --resume, or another --run-dir")
     checkpoint = load_checkpoint(folder / "last.pt")
-    for key, value in (asdict(Args()) | checkpoint["args"]).items():
-        require(key in MAY_CHANGE_ON_RESUME or value == vars(args).get(key), f"{folder} was run with --{key} {value}")
+    stored = asdict(Args()) | checkpoint["args"]
+    for key in stored:
+        if key not in MAY_CHANGE_ON_RESUME:
+            require(stored[key] == vars(args).get(key), f"{folder} was run with --{key} {stored[key]}")
     return checkpoint | {"args": asdict(args)}
 
 
@@ -456,7 +461,8 @@ def find_state(agent: Agent) -> Row:
     included = {*agent.modules(), *agent.parameters()}
     waiting = [(name, vars(module)) for name, module in agent.named_modules()]
     found = {}
-    for path, value in waiting:
+    while waiting:
+        path, value = waiting.pop(0)
         if isinstance(value, list | tuple):
             value = dict(enumerate(value))
         if isinstance(value, dict):
@@ -494,7 +500,8 @@ def restore_rng(rng: Tensors, device: str) -> None:
 # ---- Tracking
 def start_wandb(args: Args, folder: Path, checkpoint: Checkpoint) -> wandb.Run:
     """Offline, unless you are logged in. A resumed run goes on under its id."""
-    anonymous = wandb.setup().settings.mode == "online" and not wandb.login(prompt=False, verify=False)
+    online = wandb.setup().settings.mode == "online"
+    anonymous = online and not wandb.login(prompt=False, verify=False)
     run = wandb.init(
         project=args.wandb_project,
         entity=args.wandb_entity,
@@ -516,12 +523,13 @@ def score_name(result: Row) -> str:
 
 def write_results(folder: Path, evals: list[Row]) -> None:
     """The files that follow from `last.pt`. A resumed run writes them again, in case a kill came between."""
-    score = score_name(evals[-1])
-    if evals[-1][score] is not None and max(evals, key=itemgetter(score)) is evals[-1]:
+    last = evals[-1]
+    score = score_name(last)
+    if last[score] is not None and last is max(evals, key=itemgetter(score)):
         with atomic_write(folder / "best.pt") as file:
             file.write((folder / "last.pt").read_bytes())
     with atomic_write(folder / "evals.csv") as file:
-        table = csv.DictWriter(codecs.getwriter("utf-8")(file), evals[-1], lineterminator="\n")
+        table = csv.DictWriter(codecs.getwriter("utf-8")(file), ChainMap(*evals), lineterminator="\n")
         table.writeheader()
         table.writerows(evals)
 
@@ -611,7 +619,7 @@ def set_up_torch(device: str) -> None:
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)  # more gain little on networks this small, and cost much when runs share the cores
     torch.set_flush_denormal(True)  # Adam's moments for dead units decay to sizes that some CPUs are slow at
-    cpu: Row = getattr(torch.cpu, "get_capabilities", dict)()  # PyTorch has it from 2.11 on
+    cpu = torch.cpu.get_capabilities() if torch.__version__ >= "2.11" else {}
     if device == "cpu" and (cpu.get("avx512_bf16") or cpu.get("bf16")):
         torch.set_float32_matmul_precision("medium")  # hands products to oneDNN, which is twice as fast on AMD's CPUs
         thirds = torch.eye(256) / 3

@@ -23,7 +23,7 @@ import os
 import sys
 import time
 import warnings
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -616,7 +616,7 @@ class Buffer:
         return {"buffer": self.parts}
 
 
-# ---- Policy
+# ---- Scaling
 def find_scaling(env: Env) -> Tensors:
     """From the task's units to the agent's, in which actions lie in [-1, 1]. It leaves observations as they are."""
     low = torch.tensor(env.action_space.low).float()
@@ -630,19 +630,19 @@ def find_scaling(env: Env) -> Tensors:
     }
 
 
+# ---- Policy
 @torch.random.fork_rng(devices=[])  # making the copy must not move the run's random state
 def make_policy(checkpoint: Checkpoint) -> Policy:
-    """A copy of the actor on the CPU, from a raw observation and any goal, or batches of them, to the task's action."""
+    """A copy of the actor on the CPU, from a raw observation, or a batch of them, to the task's action."""
     agent = Agent(checkpoint["shapes"], Args(**checkpoint["args"])).cpu().eval()
     restore(agent, checkpoint)
     scaling = checkpoint["scaling"]
     limits = scaling.get("action_limits", [-math.inf, math.inf])  # version 0.1 stored none
 
     @torch.inference_mode()
-    def policy(obs: np.ndarray, *goal: np.ndarray) -> np.ndarray:
-        raw = torch.from_numpy(np.array([obs, *goal], np.float32))
-        inputs = (raw - scaling["obs_mean"]) / scaling["obs_std"]
-        actions = agent.actor(*map(torch.atleast_2d, inputs))
+    def policy(obs: np.ndarray) -> np.ndarray:
+        batch = torch.from_numpy(np.array(obs, np.float32, ndmin=2))
+        actions = agent.actor((batch - scaling["obs_mean"]) / scaling["obs_std"])
         actions = scaling["action_center"] + scaling["action_radius"] * actions
         actions = actions.clamp(*limits).numpy()
         return actions if np.ndim(obs) > 1 else actions[0]
@@ -658,7 +658,7 @@ MAY_CHANGE_ON_RESUME |= {"log_freq", "wandb_project", "wandb_entity"}
 
 def load_checkpoint(path: str | Path) -> Checkpoint:
     if extras:
-        return extras.load_checkpoint(path)  # the same, but it refuses one that is damaged or does not fit
+        return extras.load_checkpoint(path)  # which also refuses one that is damaged or does not fit
     return torch.load(path, map_location="cpu", weights_only=True)
 
 
@@ -675,8 +675,10 @@ def open_checkpoint(args: Args, folder: Path) -> Checkpoint:
         return {"format": 1, "script": SCRIPT, "paper": PAPER, "args": asdict(args), "evals": []}
     require(args.resume, f"{folder} already holds a run: pass --resume, or another --run-dir")
     checkpoint = load_checkpoint(folder / "last.pt")
-    for key, value in (asdict(Args()) | checkpoint["args"]).items():
-        require(key in MAY_CHANGE_ON_RESUME or value == vars(args).get(key), f"{folder} was run with --{key} {value}")
+    stored = asdict(Args()) | checkpoint["args"]
+    for key in stored:
+        if key not in MAY_CHANGE_ON_RESUME:
+            require(stored[key] == vars(args).get(key), f"{folder} was run with --{key} {stored[key]}")
     return checkpoint | {"args": asdict(args)}
 
 
@@ -685,7 +687,8 @@ def find_state(agent: Agent) -> Row:
     included = {*agent.modules(), *agent.parameters()}
     waiting = [(name, vars(module)) for name, module in agent.named_modules()]
     found = {}
-    for path, value in waiting:
+    while waiting:
+        path, value = waiting.pop(0)
         if isinstance(value, list | tuple):
             value = dict(enumerate(value))
         if isinstance(value, dict):
@@ -723,7 +726,8 @@ def restore_rng(rng: Tensors, device: str) -> None:
 # ---- Tracking
 def start_wandb(args: Args, folder: Path, checkpoint: Checkpoint) -> wandb.Run:
     """Offline, unless you are logged in. A resumed run goes on under its id."""
-    anonymous = wandb.setup().settings.mode == "online" and not wandb.login(prompt=False, verify=False)
+    online = wandb.setup().settings.mode == "online"
+    anonymous = online and not wandb.login(prompt=False, verify=False)
     run = wandb.init(
         project=args.wandb_project,
         entity=args.wandb_entity,
@@ -745,12 +749,13 @@ def score_name(result: Row) -> str:
 
 def write_results(folder: Path, evals: list[Row]) -> None:
     """The files that follow from `last.pt`. A resumed run writes them again, in case a kill came between."""
-    score = score_name(evals[-1])
-    if evals[-1][score] is not None and max(evals, key=itemgetter(score)) is evals[-1]:
+    last = evals[-1]
+    score = score_name(last)
+    if last[score] is not None and last is max(evals, key=itemgetter(score)):
         with atomic_write(folder / "best.pt") as file:
             file.write((folder / "last.pt").read_bytes())
     with atomic_write(folder / "evals.csv") as file:
-        table = csv.DictWriter(codecs.getwriter("utf-8")(file), evals[-1], lineterminator="\n")
+        table = csv.DictWriter(codecs.getwriter("utf-8")(file), ChainMap(*evals), lineterminator="\n")
         table.writeheader()
         table.writerows(evals)
 
@@ -820,7 +825,7 @@ def set_up_torch(device: str) -> None:
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)  # more gain little on networks this small, and cost much when runs share the cores
     torch.set_flush_denormal(True)  # Adam's moments for dead units decay to sizes that some CPUs are slow at
-    cpu: Row = getattr(torch.cpu, "get_capabilities", dict)()  # PyTorch has it from 2.11 on
+    cpu = torch.cpu.get_capabilities() if torch.__version__ >= "2.11" else {}
     if device == "cpu" and (cpu.get("avx512_bf16") or cpu.get("bf16")):
         torch.set_float32_matmul_precision("medium")  # hands products to oneDNN, which is twice as fast on AMD's CPUs
         thirds = torch.eye(256) / 3

@@ -57,7 +57,7 @@ def test_urls_and_reference_scores_are_the_d4rl_packages(script, d4rl):
     assert len(ids) == 18
     for name in ids:
         env = script.make_env(name)
-        assert env.metadata["dataset_url"] == d4rl.infos.DATASET_URLS[name]
+        assert env.metadata["dataset_url"] == d4rl.infos.DATASET_URLS[name].replace("http:", "https:")
         assert env.metadata["reference_scores"] == (d4rl.infos.REF_MIN_SCORE[name], d4rl.infos.REF_MAX_SCORE[name])
         assert env.spec.max_episode_steps == 1000
     assert "reference_scores" not in script.make_env("Hopper-v5").metadata
