@@ -18,18 +18,17 @@ def git(*words: str) -> str:
 
 
 def history(path: Path) -> list[str]:
-    """Every version of one of our scripts, the newest first. It is empty without a clone that has them all."""
+    """Every version of one of our scripts, the oldest first. It is empty without a clone that has them all."""
     if not (ROOT / ".git").exists() or git("rev-parse", "--is-shallow-repository").strip() != "false":
         return []
     name = path.relative_to(ROOT).as_posix()
-    commits = git("log", "--format=%H", "--", name).split()
-    return [path.read_text(encoding="utf-8"), *(git("show", f"{commit}:{name}") for commit in commits)]
+    commits = git("log", "--reverse", "--format=%H", "--", name).split()
+    return [*(git("show", f"{commit}:{name}") for commit in commits), path.read_text(encoding="utf-8")]
 
 
-def distance(a: str, b: str) -> int:
-    """The number of lines that only one of them has."""
-    first, second = Counter(a.splitlines()), Counter(b.splitlines())
-    return (first - second).total() + (second - first).total()
+def unexplained(fork: str, version: str) -> int:
+    """The number of the fork's lines that this version lacks."""
+    return (Counter(fork.splitlines()) - Counter(version.splitlines())).total()
 
 
 def parents(text: str) -> list[Path]:
@@ -39,12 +38,15 @@ def parents(text: str) -> list[Path]:
 
 
 def find_base(fork: Path, text: str) -> tuple[Path, str]:
-    """Our script, and the version of it that is closest to the fork: in the history, or kept beside the fork."""
+    """Our script, and the version of it that explains most of the fork: in the history, or kept beside the fork.
+
+    In a tie the kept or the older one wins, as too new a base would hide changes from the merge.
+    """
     versions = [(path, version) for path in parents(text) for version in history(path)]
     if kept_base(fork).exists():
         kept = kept_base(fork).read_text(encoding="utf-8")
         path = parents(kept)[0]
-        versions += [(path, path.read_text(encoding="utf-8")), (path, kept)]
+        versions = [(path, kept), *versions, (path, path.read_text(encoding="utf-8"))]
     advice = "run tools/sync.py in a clone of plain-offline-rl that has its whole history"
     require(versions, f"{kept_base(fork)} is missing, so the version that {fork} came from is unknown: {advice}")
-    return min(versions, key=lambda pair: distance(text, pair[1]))
+    return min(versions, key=lambda pair: unexplained(text, pair[1]))
