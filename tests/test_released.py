@@ -1,59 +1,88 @@
 """What was written against a release, or stored with one, keeps working."""
 
-import dataclasses
-import inspect
+import os
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
-from sections.merge import defined
-from sections.script import Script
 
 import td3_bc
-from helpers import DATA, assert_same_run, random_columns, read_checkpoint, read_evals, stopping_at, train, write
+from helpers import (
+    DATA,
+    DEMO,
+    OFFLINE,
+    SMALL,
+    assert_same_run,
+    python,
+    read_checkpoint,
+    read_evals,
+    stopping_at,
+    task_flags,
+    train,
+)
+from plain_offline_rl import checkpoints
+from plain_offline_rl.exporting import export
+from plain_offline_rl.files import read_csv
+from plain_offline_rl.forking import sync
 from plain_offline_rl.reporting import report
+from plain_offline_rl.reporting.records import read_run
 from plain_offline_rl.scripts import import_script
+from plain_offline_rl.sweeping import sweep
+from recipes import fork
 
-SCRIPTS = ["td3_bc", "iql"]
+SCRIPTS = ["td3_bc", "iql"]  # those of the first release
+FULL_SIZE = ["--hidden-sizes", 256, 256, "--batch-size", 256, "--seed", 3]
+TRAIN_EACH = f"""
+from helpers import stopping_at, task_flags, train
 
-
-@pytest.fixture
-def released(release, script):
-    return import_script(release / f"{script.__name__}.py")
-
-
-def parameters(function):
-    return [(value.name, value.kind, value.default) for value in inspect.signature(function).parameters.values()]
-
-
-def test_every_name_keeps_its_signature(released, script):
-    lines = Script.read(Path(released.__file__)).text.splitlines()
-    names = defined("\n".join(line for line in lines if not line.startswith(("import ", "from "))))
-    assert {"fit", "HAS_BF16", "Linear"} <= names <= vars(script).keys()
-    for name in names:
-        old, new = getattr(released, name), getattr(script, name)
-        if inspect.isfunction(old) or dataclasses.is_dataclass(old) or name == "Agent":
-            assert parameters(new)[: len(parameters(old))] == parameters(old), name
-            assert all(
-                default is not inspect.Parameter.empty for *_, default in parameters(new)[len(parameters(old)) :]
-            )
+for name in {OFFLINE}:
+    script = __import__(name)
+    assert not hasattr(script, "extras")
+    flags = {FULL_SIZE} + task_flags(script)
+    train(script, *flags, folder=name + "/whole")
+    with stopping_at(script, 15):
+        train(script, *flags, folder=name + "/half")
+"""
 
 
-def test_eager_training_is_the_same_bit_for_bit_and_resumes_a_released_run(released, script):
-    flags = ["--hidden-sizes", 256, 256, "--batch-size", 256, "--seed", 3]
-    expected = train(released, *flags, folder="released")
+@pytest.fixture(scope="module")
+def released_runs(release, tmp_path_factory):
+    """A whole and a half-finished run of each offline script of df1e7af, made with that release's own packages."""
+    folder = tmp_path_factory.mktemp("released_runs")
+    path = os.pathsep.join(str(release("df1e7af") / name) for name in (".", "algorithms", "benchmark", "tests"))
+    variables = {"PYTHONPATH": path, "HOME": str(folder), "WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false"}
+    python("-c", TRAIN_EACH, cwd=folder, env=os.environ | variables)
+    return folder
+
+
+@pytest.mark.only(*OFFLINE)
+def test_training_gives_the_released_weights_bit_for_bit_and_resumes_a_released_run(released_runs, script):
+    runs = released_runs / script.PAPER
+    expected = read_checkpoint(runs / "whole/last.pt")
+    flags = [*FULL_SIZE, *task_flags(script)]
     assert_same_run(train(script, *flags, folder="new"), expected)
-    with stopping_at(released, 15):
-        train(released, *flags)
-    assert_same_run(train(script, *flags, "--resume"), expected)
-    columns = list(read_evals("released")[0])
-    assert list(read_evals("run")[0])[: len(columns)] == columns
+    shutil.copytree(runs / "half", "run")
+    resumed = train(script, *flags, "--resume")
+    assert [part["step"] for part in resumed["parts"]] == [0, 10]
+    assert_same_run(resumed, expected)
+    assert list(read_evals("new")[0]) == list(read_evals(runs / "whole")[0])
+
+
+def test_a_half_finished_run_of_the_first_release_resumes_to_the_same_weights(release, released_runs, script):
+    first = import_script(release("898d68c") / f"{script.PAPER}.py")
+    with stopping_at(first, 15):
+        train(first, *FULL_SIZE)
+    resumed = train(script, *FULL_SIZE, "--resume")
+    assert [part["step"] for part in resumed["parts"]] == [0, 10]
+    assert_same_run(resumed, read_checkpoint(released_runs / script.PAPER / "whole/last.pt"))
 
 
 def test_a_stored_checkpoint_of_format_1_acts_and_resumes(script):
-    path = DATA / f"checkpoints/format1/{script.__name__}.pt"
+    path = DATA / f"checkpoints/format1/{script.PAPER}.pt"
     expected = np.load(path.with_suffix(".npz"))
     np.testing.assert_allclose(script.load_policy(path)(expected["observations"]), expected["actions"], atol=1e-6)
     Path("run").mkdir()
@@ -64,32 +93,64 @@ def test_a_stored_checkpoint_of_format_1_acts_and_resumes(script):
 
 
 def test_a_stored_run_folder_of_format_1_resumes_and_is_reported(script, capsys):
-    shutil.copytree(DATA / f"run_folders/format1/{script.__name__}", "run")
+    shutil.copytree(DATA / f"run_folders/format1/{script.PAPER}", "run")
     stored = read_evals("run")
     report.report(Path("run"))
     resumed = train(script, "--resume")
     assert read_evals("run")[:2] == stored
     torch.testing.assert_close(resumed["agent"], train(script, folder="whole")["agent"])
+    capsys.readouterr()
     report.report(Path("run"))
     assert f"{resumed['evals'][-1]['normalized_score']:.1f}" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    "flags", [("dones", "truncated"), ("dones", "masks"), ("terminals",), ("terminals", "timeouts")]
-)
-def test_a_released_run_warns_on_resuming_if_its_file_now_reads_differently(release, flags, recwarn):
-    released = import_script(release / "td3_bc.py")
-    columns = random_columns(400, 3, 1) | {"terminals": np.zeros(400), "timeouts": np.arange(400) % 200 == 199}
-    columns |= {"dones": columns["timeouts"], "truncated": columns["timeouts"], "masks": np.ones(400)}
-    path = write("data.npz", {key: columns[key] for key in ("observations", "actions", "rewards", *flags)})
-    task = ["--env", "Pendulum-v1", "--dataset", path, "--resume"]
-    with stopping_at(released, 15):
-        train(released, *task)
-    assert train(td3_bc, *task)["evals"][-1]["step"] == 20
-    assert any("may have misread" in str(warning.message) for warning in recwarn) == ("timeouts" not in flags)
+def test_what_a_folder_of_the_first_release_lacks_is_filled_in_as_it_is_read(script):
+    folder = DATA / f"run_folders/format1/{script.PAPER}"
+    run = read_run(folder)
+    assert run.paper == script.PAPER
+    assert run.changes.keys() == {"batch_size", "eval_episodes", "eval_freq", "hidden_sizes", "max_timesteps"}
+    start = {"step": 0, "precision": "fp32", "max_timesteps": 20, "source": None}
+    assert checkpoints.read_checkpoint(folder / "last.pt")["parts"] == [start]
 
 
 def test_a_released_run_that_was_killed_before_its_first_checkpoint_starts_afresh():
     Path("run").mkdir()
     shutil.copy(DATA / "run_folders/format1/td3_bc/config.json", "run")
     assert train(td3_bc, "--resume")["evals"][-1]["step"] == 20
+
+
+@pytest.fixture
+def old_recipes(release):
+    """The patches of each example fork in the manual of df1e7af."""
+    page = (release("df1e7af") / "docs/forking.md").read_text(encoding="utf-8")
+    sections = [text for text in re.split(r"\n##+ ", page) if "```diff" in text]
+    return {text.splitlines()[0]: re.findall(r"```diff\n(.*?)```", text, re.DOTALL) for text in sections}
+
+
+def test_each_example_fork_of_the_release_merges_into_the_same_edit_of_todays_script(release, old_recipes):
+    assert len(old_recipes) == 7
+    for patches in old_recipes.values():
+        expected = Path(fork(patches).__file__).read_bytes()
+        fork(patches, release("df1e7af") / "td3_bc.py")
+        sync.main(["mine.py"])
+        assert Path("mine.py").read_bytes() == expected
+
+
+def test_a_fork_of_the_release_is_swept_reported_and_exported_and_trains_the_same_once_merged(release, old_recipes):
+    old = fork(old_recipes["Prioritised sampling"], release("df1e7af") / "td3_bc.py")
+    runs = ["--scripts", "mine.py", "--envs", "hopper-medium-v2", "--datasets", str(DEMO), "--seeds", "0"]
+    sweep.main(["--out", "out", *runs, "--", *SMALL, "--max-timesteps=20", "--eval-freq=10"])
+    (path,) = Path("out").rglob("last.pt")
+    swept = read_checkpoint(path)
+
+    report.main(["out"])
+    (row,) = read_csv(Path("out/table.csv"))
+    assert (row["method"], float(row["mean"])) == ("mine", swept["evals"][-1]["normalized_score"])
+
+    export.main([str(path), "--script", "mine.py", "--out", "policy.onnx"])
+    obs = np.random.default_rng(0).normal(size=(5, 11)).astype(np.float32)
+    (actions,) = onnxruntime.InferenceSession("policy.onnx").run(["actions"], {"observations": obs})
+    np.testing.assert_allclose(actions, old.load_policy(path)(obs), rtol=0, atol=1e-5)
+
+    sync.main(["mine.py"])
+    assert_same_run(train(import_script(Path("mine.py"))), swept)
