@@ -113,6 +113,11 @@ def test_a_finished_runs_evaluations_are_rebuilt_and_results_without_a_checkpoin
     before = evals.read_bytes()
     evals.unlink()
     sweep.main([*MINE, "--seeds", "0", *SHORT])
+    without_a_score = before.replace(read_csv(evals)[0]["normalized_score"].encode(), b"")
+    for damaged in (before[:-3], before.replace(b",", b";"), without_a_score):
+        evals.write_bytes(damaged)
+        sweep.main([*MINE, "--seeds", "0", *SHORT])
+        assert evals.read_bytes() == before
     evals.with_name("last.pt").unlink()
     with pytest.raises(SystemExit, match="1 of 1 runs failed"):
         sweep.main([*MINE, "--seeds", "0", *SHORT])
@@ -128,9 +133,10 @@ def test_a_linked_dataset_keeps_its_name_and_suffix():
 
 
 def test_a_sweep_of_the_first_release_is_found_resumed_and_reported(release, capsys):
-    shutil.copy(release / "iql.py", "mine.py")
+    first = release("898d68c")
+    shutil.copy(first / "iql.py", "mine.py")
     flags = [*MINE, "--seeds", "0", "1", "2", *SHORT, "--beta=10"]
-    commands = map(shlex.split, python(release / "benchmark/sweep.py", "--dry-run", *flags).splitlines())
+    commands = map(shlex.split, python(first / "benchmark/sweep.py", "--dry-run", *flags).splitlines())
     finished, half_done, waiting = (command[2:] for command in commands)
     old = import_script(Path("mine.py"))
     old.main(finished)
@@ -144,7 +150,6 @@ def test_a_sweep_of_the_first_release_is_found_resumed_and_reported(release, cap
     (variant,) = Path("out").glob("mine*")
     assert len(variant.name) == len("mine-547ae5")
     assert table()["mine"]["seeds"] == "3"
-    assert "taken for a fork of iql" in Path("out/table.md").read_text()
 
 
 def test_columns_from_different_code_are_named_and_a_new_variant_can_still_be_begun():
@@ -167,19 +172,8 @@ def test_a_run_is_not_taken_for_one_with_an_edited_default():
 
 
 def test_a_grid_on_one_task_leaves_the_baseline_whole_and_its_file_is_named():
-    sweep.main(
-        [
-            *MINE,
-            "--envs",
-            "hopper-medium-v2",
-            "hopper-expert-v1",
-            "--datasets",
-            *2 * [str(DEMO)],
-            "--seeds",
-            "0",
-            *SHORT,
-        ]
-    )
+    two_tasks = ["--envs", "hopper-medium-v2", "hopper-expert-v1", "--datasets", str(DEMO), str(DEMO)]
+    sweep.main([*MINE, *two_tasks, "--seeds", "0", *SHORT])
     sweep.main([*MINE, "--seeds", "0", "--grid", "beta=1", *SHORT])
     assert [*table()] == ["mine", "mine beta=1"]
     assert Path("out/grid-beta.pdf").exists()

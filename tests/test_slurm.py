@@ -14,17 +14,7 @@ from plain_offline_rl.sweeping import sweep
 
 pytestmark = pytest.mark.skipif("OFFLINE_RL_SLURM" not in os.environ, reason="OFFLINE_RL_SLURM is not set")
 LENGTH = ["--max-timesteps=2000", "--eval-freq=200"]
-SWEEP = [
-    "--out",
-    "my runs",
-    "--slurm",
-    "--scripts",
-    td3_bc.__file__,
-    "--envs",
-    "hopper-medium-v2",
-    "--datasets",
-    str(DEMO),
-]
+SWEEP = ["--out", "my runs", "--slurm", "--scripts", "td3_bc", "--envs", "hopper-medium-v2", "--datasets", str(DEMO)]
 
 
 def slurm(*command):

@@ -13,9 +13,10 @@ import yaml
 
 import offline_tasks
 import td3_bc
-from helpers import DEMO, ROOT, SMALL, answer, assert_same_run, read_checkpoint, refusal, wait_for
+from helpers import DEMO, ROOT, SMALL, answer, assert_same_run, read_checkpoint, refusal, train, wait_for
 from plain_offline_rl.reporting import report
 from plain_offline_rl.reporting.cells import PUBLISHED
+from plain_offline_rl.scripts import import_script
 from plain_offline_rl.sweeping import launch, sweep
 
 FORK = "my_iql (v2)&co.py"
@@ -37,12 +38,17 @@ def commands(capsys, *flags):
     ],
 )
 def test_a_suite_lists_its_papers_datasets(capsys, suite, source, datasets):
-    lines = [line for name in suite.split() for line in commands(capsys, "--suite", name)]
+    lines = [line for name in suite.split() for line in commands(capsys, "--suite", name, "--seeds", "0")]
     script, envs = suite.split("-")[0], {line[2].removeprefix("--env=") for line in lines}
-    assert (len(envs), len(lines)) == (datasets, 5 * datasets)
+    assert len(envs) == len(lines) == datasets
     assert {Path(line[1]).stem for line in lines} == {script}
     published = {key[1] for key, row in PUBLISHED.items() if key[0] == script and source in row["source"]}
     assert set() < published <= envs <= offline_tasks.TASKS.keys()
+
+
+def test_a_papers_suite_has_five_seeds(capsys):
+    lines = commands(capsys, "--suite", "iql-kitchen", "--envs", "kitchen-mixed-v0")
+    assert [line[3] for line in lines] == [f"--seed={seed}" for seed in range(5)]
 
 
 def test_other_settings_get_other_folders_but_speed_flags_do_not(capsys):
@@ -72,38 +78,38 @@ def test_bad_input_gets_one_line(flags, cause):
 
 def test_an_interrupted_sweep_ends_as_one_left_alone():
     shutil.copy(ROOT / "iql.py", FORK)
-    flags = ["--scripts", FORK, *ON_DEMO, "--seeds", "0", "1", "--", *SMALL, "--max-timesteps=600", "--eval-freq=100"]
-    command = [sys.executable, sweep.__file__, "--out", "my runs", "--workers", "1", *flags]
+    length = ["--max-timesteps=600", "--eval-freq=100"]
+    flags = ["--scripts", FORK, *ON_DEMO, "--seeds", "0", "1", "--", *SMALL, *length]
+    command = [sys.executable, ROOT / "benchmark/sweep.py", "--out", "my runs", "--workers", "1", *flags]
     as_a_background_job = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]
     with subprocess.Popen([*as_a_background_job, *command], start_new_session=True) as process:
         wait_for(lambda: list(Path().glob("my runs/*/*/seed-1/last.pt")))
         process.send_signal(signal.SIGTERM)
-    assert process.returncode == 1
+    assert process.returncode == 130
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, 0)
     first, second = sorted(Path().glob("my runs/*/*/seed-*"))
     assert read_checkpoint(second / "last.pt")["evals"][-1]["step"] < 600
     before = {path: path.stat().st_mtime_ns for path in first.rglob("*")}
 
+    sweep.main(["--out", "my runs", *flags])
+    for seed in (0, 1):
+        train(import_script(Path(FORK)), *length, "--seed", seed, folder=f"whole/{seed}")
     for out in ("my runs", "whole"):
-        sweep.main(["--out", out, *flags])
         report.report(Path(out))
     assert {path: path.stat().st_mtime_ns for path in first.rglob("*")} == before
     assert Path("my runs/table.csv").read_text() == Path("whole/table.csv").read_text()
-    assert_same_run(*(read_checkpoint(path) for path in Path().glob("*/*/*/seed-1/last.pt")))
+    assert_same_run(read_checkpoint(second / "last.pt"), read_checkpoint("whole/1/last.pt"))
 
 
 def test_failures_are_listed_and_stop_nothing_and_a_dataset_is_downloaded_once(serve, monkeypatch, capsys):
     url, asked = serve(lambda handler: answer(DEMO.read_bytes(), 404 if "expert" in handler.path else 200)(handler))
     monkeypatch.setenv("D4RL_MIRROR", url)
     monkeypatch.setenv("WANDB_MODE", "offline")
-    envs = [
-        "hopper-expert-v2",
-        "walker2d-medium-v2",
-        "hopper-medium-v2",
-    ]  # no file, a file that does not fit, a good one
+    envs = ["hopper-expert-v2", "walker2d-medium-v2", "hopper-medium-v2"]  # no file, a misfit, and a good one
+    runs = ["--scripts", "iql", "--envs", *envs, "--seeds", "0", "1"]
     with pytest.raises(SystemExit, match="4 of 6 runs failed"):
-        sweep.main(["--out", "out", "--envs", *envs, "--seeds", "0", "--", *SMALL, "--max-timesteps=5"])
+        sweep.main(["--out", "out", *runs, "--", *SMALL, "--max-timesteps=5"])
     assert asked.count("/hopper_medium-v2.hdf5") == asked.count("/walker2d_medium-v2.hdf5") == 1
     errors = capsys.readouterr().err
     assert (errors.count("could not download"), errors.count("the task needs")) == (2, 2)

@@ -81,8 +81,8 @@ def finished(run: Run) -> bool:
     if dataset and dataset_hash(dataset) != checkpoint["dataset_sha256"]:
         return False
     evals = checkpoint["evals"]
-    whole = len(written) == len(evals) and written[-1].get("seconds") == str(evals[-1]["seconds"])
-    return whole and evals[-1]["step"] == run.settings.max_timesteps
+    expected = [{key: "" if row.get(key) is None else str(row[key]) for key in evals[-1]} for row in evals]
+    return written == expected and evals[-1]["step"] == run.settings.max_timesteps
 
 
 @cache
@@ -147,4 +147,5 @@ def main(argv: list[str] | None = None) -> None:
         with blame(faults=(OSError, ValueError)):
             sweep(args, argv[split + 1 :])
     except KeyboardInterrupt:
-        sys.exit("Stopped. The same command goes on from here.")
+        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        sys.exit(130)
