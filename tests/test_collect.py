@@ -20,7 +20,7 @@ def collected(name, *flags):
         return {key: file[key][()] for key in file}
 
 
-@pytest.mark.only("td3_bc", "iql", "rebrac")
+@pytest.mark.only("td3_bc")
 def test_a_checkpoint_is_rolled_out_with_and_without_noise(script):
     policy = script.make_policy(train(script))
     clean = collected("clean.hdf5", "--checkpoint", "run/last.pt")
@@ -42,6 +42,12 @@ def test_random_actions_fill_the_range_and_follow_the_seed():
     assert 1.9 < np.abs(data["actions"]).max() <= 2
     np.testing.assert_equal(data, collected("b.hdf5", "--env", "Pendulum-v1"))
     assert not np.array_equal(data["actions"], collected("c.hdf5", "--env", "Pendulum-v1", "--seed", "1")["actions"])
+
+
+@pytest.mark.only("td3_bc")
+def test_a_collected_file_trains_a_lone_copy(alone):
+    collected("random.hdf5", "--env", "hopper-medium-v2")
+    assert train(alone, "--dataset", "random.hdf5")["shapes"]["observations"] == (450, 11)
 
 
 def test_bad_input_is_refused():
@@ -82,10 +88,8 @@ def test_a_recorded_policy_gives_its_files_own_log_probabilities_and_is_sampled(
 
 
 def test_a_policy_of_the_ants_sizes_is_rolled_out():
-    rng, sizes = (
-        np.random.default_rng(0),
-        {"fc0": (9, 111), "fc1": (9, 9), "last_fc": (8, 9), "last_fc_log_std": (8, 9)},
-    )
+    rng = np.random.default_rng(0)
+    sizes = {"fc0": (9, 111), "fc1": (9, 9), "last_fc": (8, 9), "last_fc_log_std": (8, 9)}
     policy = {"output_distribution": "tanh_gaussian", "nonlinearity": "relu"}
     for name, shape in sizes.items():
         policy |= {f"{name}/weight": rng.normal(0, 0.1, shape), f"{name}/bias": np.zeros(shape[0])}

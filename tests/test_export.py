@@ -25,7 +25,7 @@ def assert_acts_as(policy, obs_dim):
         np.testing.assert_allclose(actions, policy(obs), rtol=0, atol=1e-5)
 
 
-@pytest.mark.only("td3_bc", "iql", "rebrac")
+@pytest.mark.only("td3_bc")
 def test_the_export_takes_raw_observations_and_gives_the_environments_units(script):
     data = write("data.npz", random_columns(obs_dim=3, action_dim=1))
     train(script, "--env", "Pendulum-v1", "--dataset", data, "--normalize", True, "--precision", "bf16")

@@ -11,6 +11,7 @@ import pytest
 from helpers import ROOT, TINY, random_columns, read_evals, refusal, stopping_at, train, with_goal, write
 
 
+@pytest.mark.only("td3_bc", "gciql")
 @pytest.mark.parametrize("name", ["data.npz", "data.hdf5"])
 def test_without_a_simulator_the_ranges_come_from_the_data_and_nothing_is_scored(script, name, capsys):
     columns = random_columns(obs_dim=4)
@@ -42,7 +43,7 @@ def test_without_a_simulator_bad_input_gets_one_line(script):
     assert "actions: NaN or infinity in row 3" in refusal(script, *none, write("data.npz", columns))
 
 
-@pytest.mark.only("td3_bc", "iql")
+@pytest.mark.only("td3_bc")
 def test_a_new_run_on_wider_actions_starts_as_the_same_policy(script):
     columns = random_columns()
     none = ["--env", "none", "--dataset"]

@@ -10,17 +10,16 @@ import pytest
 
 import iql
 import td3_bc
-from helpers import files_limited_to
+from helpers import files_limited_to, train
 from plain_offline_rl.files import read_csv
 from plain_offline_rl.reporting.cells import PUBLISHED
 from plain_offline_rl.reporting.estimates import improvement, interval, iqm
 from plain_offline_rl.reporting.figures import style
+from plain_offline_rl.reporting.latex import latex_text
 from plain_offline_rl.reporting.records import OFFICIAL_SHA256
 from plain_offline_rl.reporting.report import report
-from plain_offline_rl.reporting.tables import csv_text, latex_text, markdown_text
+from plain_offline_rl.reporting.tables import csv_text, markdown_text
 from plain_offline_rl.scripts import our_script
-
-SCRIPTS = ["td3_bc", "iql"]
 
 
 def fake_run(scores, script=td3_bc, env="hopper-medium-v2", seed=0, last_step=10**6, **config):
@@ -107,7 +106,7 @@ def test_only_finished_runs_with_the_same_settings_and_file_are_averaged():
 
 
 @pytest.mark.parametrize(("parent", "flag", "score"), [(td3_bc, "alpha", "4.5"), (iql, "beta", "9.0")])
-def test_a_fork_that_renames_a_flag_keeps_its_parents_protocol(parent, flag, score):
+def test_a_fork_of_the_first_release_that_renames_a_flag_keeps_its_parents_protocol(parent, flag, score):
     config = fake_run([0] * 191 + [*range(10)], parent) / "config.json"
     config.write_text(config.read_text().replace(f'"{flag}"', '"renamed"').replace(f'"{parent.__name__}"', '"mine"'))
     assert table()["hopper-medium-v2", "mine"]["mean"] == score
@@ -138,6 +137,17 @@ def test_a_flag_that_is_one_familys_default_does_not_split_a_sweep():
 def test_a_recorded_parent_decides_the_protocol_whatever_the_flags():
     fake_run([0] * 191 + [*range(10)], iql, provenance={"paper": "td3_bc", "changes": {}, "parts": []})
     assert [row["mean"] for row in table().values()] == ["4.5"]
+
+
+@pytest.mark.only("iql")
+def test_a_lone_copys_run_shares_a_cell_with_one_that_had_the_package(script, monkeypatch):
+    runs = [train(script, folder="out/installed")]
+    monkeypatch.setattr(script, "extras", None)
+    runs.append(train(script, "--seed", 1, folder="out/alone"))
+    assert not Path("out/alone/config.json").exists()
+    (row,) = table().values()
+    assert (row["dataset"], row["method"], row["seeds"]) == ("hopper-medium-v2 (hopper.hdf5)", "iql", "2")
+    assert float(row["mean"]) == pytest.approx(np.mean([run["evals"][-1]["normalized_score"] for run in runs]))
 
 
 def test_a_run_that_never_started_is_listed():
