@@ -5,6 +5,7 @@ python benchmark/learning.py td3 --out runs/learning
 The same command again skips finished runs and resumes the others.
 """
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean
@@ -62,7 +63,11 @@ def describe_team(folder: Path) -> list[str]:
 def main(argv: list[str] | None = None) -> None:
     args = tyro.cli(Args, args=argv, description=__doc__)
     require(args.script in CHECKS, f"name one of {', '.join(CHECKS)}")
-    runs = {check: make_runs(check, args) for check in CHECKS[args.script]}
+    try:
+        runs = {check: make_runs(check, args) for check in CHECKS[args.script]}
+    except KeyboardInterrupt:
+        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        sys.exit(130)
     if args.script == "maddpg":
         header = ["Seed", "Return", "Lead over random", "Lead over doing nothing"]
         rows = [[check.env, check.label, *describe_team(folder)] for check in runs for folder in runs[check]]
