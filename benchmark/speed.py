@@ -1,4 +1,4 @@
-"""Measure the scripts on one core of this machine, which should be idle, and print the tables of docs/speed.md.
+"""Measure the scripts on one core of this machine, which should be idle, and print the figures as tables.
 
 python benchmark/speed.py --peers td3_bc:authors "python my_timing_of_their_code.py"
 """

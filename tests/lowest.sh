@@ -4,9 +4,9 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-python3 -m venv "$scratch"
+python3 -m venv --system-site-packages "$scratch" # so that a PyTorch that is there already, as from conda, is used
 source "$scratch/bin/activate"
 sed -n '/^dependencies/,/^\[project.scripts\]/p' pyproject.toml | grep -o '"[^"]*=[0-9][^"]*"' | sed 's/"//g; s/>=/==/' >"$scratch/lowest.txt"
 pip install --quiet -r "$scratch/lowest.txt" --editable . hypothesis pytest
-tests=(tests/test_{convert,datasets,downloads,evaluation,export,layouts,lost_work,minari,ogbench,physics,report,tracking,video}.py)
-pytest "${tests[@]}" -k "not qlearning_dataset and not d4rl_package" "$@" # those two need the d4rl package
+tests=(tests/test_{algorithms,alone,convert,datasets,downloads,evaluation,export,layouts,lost_work,minari,ogbench,physics,report,resume,tracking,video}.py)
+pytest "${tests[@]}" -k "not qlearning_dataset and not d4rl_package and not precision" "$@" # those need d4rl, or PyTorch 2.11

@@ -1,11 +1,13 @@
 """What a run costs beside its updates."""
 
+import io
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -88,8 +90,9 @@ def time_saving(script: ModuleType, folder: Path, rounds: int) -> float:
         progress.record(1, result)
 
     seconds: list[float] = []
-    for _ in range(rounds):
-        timed(save, seconds)
+    with redirect_stdout(io.StringIO()):
+        for _ in range(rounds):
+            timed(save, seconds)
     return median(seconds)
 
 

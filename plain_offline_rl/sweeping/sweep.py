@@ -5,7 +5,6 @@ python benchmark/sweep.py --suite demo --scripts iql.py --grid beta=1,10 --out r
 Flags after a lone -- go to every run: ... --out runs/fast -- --compile
 """
 
-import csv
 import shlex
 import shutil
 import sys
@@ -22,13 +21,14 @@ from plain_offline_rl.aliases import Script
 from plain_offline_rl.checkpoints import read_checkpoint
 from plain_offline_rl.downloads import official_dataset
 from plain_offline_rl.errors import blame, reason, require
-from plain_offline_rl.files import read_csv, sha256
+from plain_offline_rl.files import sha256
 from plain_offline_rl.scripts import find_script
 from plain_offline_rl.sweeping.folders import OnEdit
 from plain_offline_rl.sweeping.launch import CORES, Job, run_locally
 from plain_offline_rl.sweeping.plan import Planner, Run, grid_points
 from plain_offline_rl.sweeping.slurm import submit
 from plain_offline_rl.sweeping.suites import BOTH, SUITES, Suite
+from plain_offline_rl.training.checks import has_results
 
 
 @dataclass
@@ -74,15 +74,13 @@ def finished(run: Run) -> bool:
     """If its `evals.csv` has lost something, it is not: starting it again puts that back."""
     try:
         checkpoint = read_checkpoint(run.folder / "last.pt")
-        written = read_csv(run.folder / "evals.csv")
-    except (OSError, ValueError, csv.Error):  # missing or broken, which the run itself will mend or name
+    except ValueError:  # missing or broken, which the run itself will mend or name
         return False
     dataset = getattr(run.settings, "dataset", None)
     if dataset and dataset_hash(dataset) != checkpoint["dataset_sha256"]:
         return False
     evals = checkpoint["evals"]
-    expected = [{key: "" if row.get(key) is None else str(row[key]) for key in evals[-1]} for row in evals]
-    return written == expected and evals[-1]["step"] == run.settings.max_timesteps
+    return has_results(run.folder, evals) and evals[-1]["step"] == run.settings.max_timesteps
 
 
 @cache

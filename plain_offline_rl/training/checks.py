@@ -37,7 +37,8 @@ def check_folder(script: Script, args: Args, folder: Path) -> Checkpoint | None:
 
 def has_results(folder: Path, evals: list[Row]) -> bool:
     """Whether `evals.csv`, which a run writes last, is up to date."""
-    rows = [{key: "" if value is None else str(value) for key, value in row.items()} for row in evals]
+    columns = {key for row in evals for key in row}
+    rows = [{key: "" if row.get(key) is None else str(row[key]) for key in columns} for row in evals]
     with suppress(OSError, ValueError, csv.Error):
         return read_csv(folder / "evals.csv") == rows
     return False
@@ -53,7 +54,7 @@ def check_buffer(folder: Path, checkpoint: Checkpoint) -> None:
 def check_learning(args: Args) -> None:
     """The flags of a script that acts."""
     settings = vars(args)
-    if args.max_timesteps <= settings.get("warmup_steps", 0):
+    if args.max_timesteps < settings.get("warmup_steps", 0):
         warnings.warn(f"all steps are within --warmup-steps {args.warmup_steps}, so this run makes no update")
     if "buffer_size" in settings:
         with blame(f"--buffer-size {args.buffer_size}"):
