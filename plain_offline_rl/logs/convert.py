@@ -16,6 +16,7 @@ from plain_offline_rl.files import as_hdf5, check_new_dataset, write_whole
 
 with needs_extra("tools"):
     from plain_offline_rl.logs.episodes import Columns, arrange, with_next_observations
+    from plain_offline_rl.logs.ranges import Ranges, check_ranges
     from plain_offline_rl.logs.table import Dialect, Log
 
 
@@ -24,6 +25,7 @@ class Args:
     logs: tyro.conf.Positional[list[Path]]  # .parquet files, or CSV files with a header
     out: Path  # the .hdf5 or .h5 file to write
     columns: Columns
+    ranges: Ranges = field(default_factory=Ranges)
     csv: Dialect = field(default_factory=Dialect)
 
 
@@ -41,9 +43,11 @@ def convert(args: Args) -> None:
     check_new_dataset(args.out)
     distinct = {path.resolve() for path in args.logs}
     require(0 < len(distinct) == len(args.logs), "name at least one log, and each only once")
-    rows = arrange([Log(path, args.csv) for path in args.logs], args.columns)
+    logs = [Log(path, args.csv) for path in args.logs]
+    rows = arrange(logs, args.columns)
+    attributes = check_ranges(logs, args.columns, args.ranges)
     data = with_next_observations(rows)
-    write_whole(args.out, as_hdf5(data))
+    write_whole(args.out, as_hdf5(data, attributes))
     summarise(rows, data)
     print(f"Wrote    {args.out}")
 
