@@ -5,6 +5,8 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
+from plain_offline_rl.errors import require
+
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
 FILES = {  # for each version's controller: the limit, the use, and the line of memory.stat with the file cache
@@ -44,3 +46,8 @@ def free_bytes() -> int:
     """The machine's available memory, or less where a container or a cluster's job sets a limit."""
     rooms = [room_in(*group) for group in own_cgroups()]
     return min([psutil.virtual_memory().available, *(room for room in rooms if room is not None)])
+
+
+def require_memory(needed: float, job: str, advice: str) -> None:
+    free = free_bytes()
+    require(needed <= free, f"{job} needs {needed / 1e9:.3g} GB of memory, but {free / 1e9:.3g} GB is free. {advice}")

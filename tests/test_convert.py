@@ -1,6 +1,7 @@
-"""tools/convert.py, from a log to a dataset."""
+"""The converter's columns: their roles, their ranges, and what the dataset says of them."""
 
-import datetime
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -11,41 +12,30 @@ import pytest
 import td3_bc
 from helpers import refusal, spaces
 from plain_offline_rl.logs import convert
+from sample_logs import ALL, EXPECTED, TEXT, converted, log, table
 
-HEADER = "run,t,x1,x2,u,r,fell,cut"
-ROWS = [  # episode 2 terminates, and episode 10 is cut short
-    "2,8,0.5,1,-1,1,0,0",
-    "2,9,1.5,2,0.25,2,0,0",
-    "2,10,2.5,3,0,3,1,0",
-    "10,0,7,8,1,10,0,0",
-    "10,1,8,9,0.5,20,0,0",
-    "10,2,9,10,0.5,30,0,1",
+PLANT = [
+    "--out",
+    "out.hdf5",
+    "--observations",
+    "x",
+    "--actions",
+    "u",
+    "v",
+    "--reward",
+    "r",
+    "--other-ends",
+    "truncated",
 ]
-EXPECTED = {
-    "observations": [[0.5, 1], [1.5, 2], [2.5, 3], [7, 8], [8, 9]],
-    "next_observations": [[1.5, 2], [2.5, 3], [2.5, 3], [8, 9], [9, 10]],
-    "actions": [[-1], [0.25], [0], [1], [0.5]],
-    "rewards": [1, 2, 3, 10, 20],
-    "terminals": [False, False, True, False, False],
-    "timeouts": [False, False, False, False, True],
-}
-CORE = ["--out", "out.hdf5", "--observations", "x*", "--actions", "u", "--reward", "r"]
-ENDS = ["--terminated", "fell", "--truncated", "cut"]
-ALL = [*CORE, *ENDS, "--episode", "run", "--time", "t"]
-TEXT = "\n".join([HEADER, *ROWS]) + "\n"
 
 
-def log(text=TEXT, name="log.csv", encoding="utf-8"):
-    Path(name).write_bytes(text.encode(encoding))
-    return name
+def attributes():
+    with h5py.File("last.hdf5") as file:
+        return {key: np.asarray(value).tolist() for key, value in file.attrs.items()}
 
 
-def converted(*flags):
-    convert.main(list(flags))
-    with h5py.File("out.hdf5") as file:
-        data = {key: file[key][()].tolist() for key in file}
-    Path("out.hdf5").rename("last.hdf5")
-    return data
+def plant_rows(count=100):
+    return np.random.default_rng(0).uniform(0, 1, (count, 5)).round(3)
 
 
 def test_a_log_becomes_a_dataset_and_is_summarised(capsys):
@@ -58,111 +48,111 @@ def test_a_log_becomes_a_dataset_and_is_summarised(capsys):
     assert data["next_observations"].tolist() == EXPECTED["next_observations"]
 
 
-def test_rows_may_be_in_any_order_and_in_several_files():
-    rng = np.random.default_rng(0)
-    for _ in range(20):
-        parts = np.split(rng.permutation(ROWS), [rng.integers(1, 6)])
-        files = [log("\n".join([HEADER, *rows]), f"[{index}].csv") for index, rows in enumerate(parts)]
-        assert converted(*files, *ALL, "--episode-ids", "shared") == EXPECTED
-    interleaved = "\n".join([HEADER, *(ROWS[index] for index in (3, 0, 1, 4, 2, 5))])
-    assert converted(log(interleaved), *CORE, *ENDS, "--episode", "run") == EXPECTED
+def test_the_dataset_has_the_names_and_any_limits():
+    names = {"observation_names": ["x1", "x2"], "action_names": ["u"], "checked": True}
+    converted(log(), *ALL)
+    assert attributes() == names
+    converted(log(), *ALL, "--action-low", "-1e1", "--action-high", "1.1")
+    assert attributes() == names | {"action_low": [-10], "action_high": [1.1]}
 
 
-def test_an_id_in_two_files_is_not_guessed_to_be_one_episode():
-    files = log(), log(name="more.csv")
-    assert "--episode-ids" in refusal(convert, *files, *ALL)
-    assert converted(*files, *ALL, "--episode-ids", "per-file") == {key: 2 * EXPECTED[key] for key in EXPECTED}
-
-
-SAVED = {
-    "Excel's UTF-8": ("\ufeff" + TEXT.replace("\n", "\r\n"), []),
-    "old Mac line ends": (TEXT.replace("\n", "\r"), []),
-    "spaces": (TEXT.replace(",", " , "), []),
-    "quotes": ('"' + TEXT.replace(",", '","').replace("\n", '"\n"')[:-1], []),
-    "empty rows": (TEXT.replace("\n10,0", "\n\n,,,,,,,\n10,0") + "\n\n", []),
-    "an index column": ("," + TEXT.replace("\n", "\n7,")[:-2], []),
-    "words for flags": (TEXT.replace("1,0\n", "TRUE,no\n"), []),
-    "semicolons": (TEXT.replace(",", ";").replace(".", ","), ["--separator", ";", "--decimal-comma"]),
-    "tabs": (TEXT.replace(",", "\t"), ["--separator", "tab"]),
-    "a title": ("Plant 4\n\n" + TEXT, ["--skip-lines", "2"]),
-}
-
-
-@pytest.mark.parametrize("form", SAVED)
-def test_files_as_people_save_them_give_the_same_dataset(form):
-    text, flags = SAVED[form]
-    assert converted(log(text), *ALL, *flags) == EXPECTED
-    if flags:
-        assert flags[0] in refusal(convert, "log.csv", *ALL)
-
-
-def test_another_encoding_is_asked_for():
-    assert "--encoding" in refusal(convert, log(encoding="utf-16"), *ALL)
-    assert converted("log.csv", *ALL, "--encoding", "utf-16") == EXPECTED
-
-
-def test_parquet_may_hold_lists_booleans_and_times():
-    start = datetime.datetime(2025, 1, 31, 23, 59, 51)
-    table = pl.read_csv(log()).reverse()
-    table = table.with_columns(
-        pl.col("fell", "cut") == 1, x=pl.concat_list("x1", "x2"), t=start + pl.duration(seconds="t")
-    )
-    table.drop("x1", "x2").write_parquet("log.parquet")
-    assert converted("log.parquet", *ALL) == EXPECTED
+def test_an_action_may_reach_its_limit_but_not_pass_it():
+    rows = plant_rows()
+    rows[7, 2] = 1.1
+    limits = ["--action-low", "-2", "-.5", "--action-high", "1"]
+    assert converted(table("x,u,v,r,x_next", rows), *PLANT, *limits, "1.1")["actions"][7][1] == np.float32(1.1)
+    assert "row 9, column 'v': 1.1 is outside" in refusal(convert, "log.csv", *PLANT, *limits, "1")
 
 
 @pytest.mark.parametrize(
-    "times",
+    ("flags", "cause"),
     [
-        ["2025-01-31", "2025-01-31 09:05:00", "2025-01-31T09:05:00.5"],
-        ["2025-10-26T02:59:00+02:00", "2025-10-26T02:01:00+01:00", "2025-10-26T01:02:00Z"],
-        [f"{17 * 10**17 + n}" for n in range(3)],
+        ("--action-low -1", "each need a number for ['u']"),
+        ("--action-low -1 -1 --action-high 1 1", "each need a number"),
+        ("--action-low 1 --action-high -1", "must be below"),
+        ("--action-low -1 --action-high inf", "finite"),
+        ("--real-extremes y", "--real-extremes y is none of"),
+        ("--max-step 0", "above 0"),
+        ("--separator ab", "one character"),
+        ("--encoding none", "unknown encoding"),
+        ("--time-format %Q", "%Q"),
+        ("--observations x* u", "'u' is named by --observations and again by --actions"),
+        ("--observations x* R", "'r' is named by --observations and again by --reward"),
+        ("--observations x* x1", "only one role"),
+        ("--observations x* fell", "only one role"),
+        ("--next-observations x2 x1", "only one role"),
+        ("--reward x*", "--reward must name one column"),
+        ("--actions w", "no column 'w' among ['run', 't',"),
     ],
 )
-def test_times_order_the_rows(times):
-    rows = [",".join([row.split(",")[0], time, *row.split(",")[2:]]) for row, time in zip(ROWS, 2 * times, strict=True)]
-    assert converted(log("\n".join([HEADER, *rows[::-1]])), *ALL) == EXPECTED
+def test_unfit_flags_are_refused(flags, cause):
+    assert cause in refusal(convert, log(), *ALL, *flags.split())
 
 
-def test_the_kind_of_an_end_is_never_guessed():
-    assert "row 4, column 'run': an episode ends" in refusal(convert, log(), *CORE, "--episode", "run")
-    assert "row 7" in refusal(convert, log(), *CORE, "--terminated", "fell")
-    assert "row 4, column 'fell'" in refusal(convert, log(), *CORE, "--done", "fell")
-    assert converted(log(), *CORE, "--terminated", "fell", "--other-ends", "truncated") == EXPECTED
-    assert converted(log(), *CORE, "--done", "fell", "--other-ends", "terminated") == EXPECTED, "the log just stops"
-    for text in (TEXT, TEXT.replace("30,0,1", "30,0,0"), TEXT.replace("30,0,1", "30,1,1")):
-        assert converted(log(text), *CORE, "--done", "fell", "--truncated", "cut") == EXPECTED
-    assert converted(log(TEXT.replace("3,1,0", "3,1,1")), *CORE, "--done", "cut", "--terminated", "fell") == EXPECTED
+@pytest.mark.parametrize("name", ["x", "u", "v", "r", "x_next"])
+def test_a_far_cell_is_refused_unless_it_is_real(name):
+    header = "x,u,v,r,x_next"
+    rows = plant_rows()
+    rows[95, header.split(",").index(name)] = -9999
+    flags = [table(header, rows[:94], "a.csv"), table(header, rows[94:], "b.csv"), *PLANT]
+    flags += ["--next-observations", "x_next"]
+    assert f"b.csv, row 3, column '{name}': -9999.0 lies far outside" in refusal(convert, *flags)
+    data = converted(*flags, "--real-extremes", name)
+    assert min(np.min(column) for column in data.values()) == -9999
 
 
-def test_logged_next_observations_keep_every_row():
-    data = converted(log(), *ALL, "--next-observations", "x2", "x1")
-    assert data["next_observations"] == [row[::-1] for row in data["observations"]]
-    assert data["timeouts"] == [False] * 5 + [True]
+def test_limits_vouch_for_a_rare_action():
+    rows = plant_rows()
+    rows[5, 1] = 100
+    data = converted(table("x,u,v,r,y", rows), *PLANT, "--action-low", "0", "0", "--action-high", "100", "1")
+    assert data["actions"][5][0] == 100
+
+
+def test_each_component_of_a_list_has_a_name():
+    rows = plant_rows()
+    rows[3, 1] = 500
+    pl.DataFrame({"x": rows[:, :2], "u": rows[:, 2], "v": rows[:, 3], "r": rows[:, 4]}).write_parquet("log.parquet")
+    assert "row 4, column 'x[1]'" in refusal(convert, "log.parquet", *PLANT)
+    for name in ("x", "x[1]"):
+        converted("log.parquet", *PLANT, "--real-extremes", name)
+    assert attributes()["observation_names"] == ["x[0]", "x[1]"]
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "cause"),
+    ("now", "later"),
     [
-        ("0.25", "", "row 3, column 'u': an empty cell"),
-        ("0.25", "NaN", "row 3, column 'u': 'NaN'"),
-        ("0.25", "1e60", "row 3, column 'u'"),
-        ("0.25", '"0,25"', "--decimal-comma"),
-        ("0.25", "0,25", "row 3"),
-        ("30,0,1", "30", "row 7, column 'fell'"),
-        ("30,0,1", "30,0,2", "row 7, column 'cut'"),
-        ("10,1,", "10,0,", "row 5, column 't': another row"),
-        ("10,1,", ",1,", "row 6, column 'run'"),
-        ("10,1,", "10,01/02/2025,", "row 6, column 't'"),
-        ("2,10,", "2,1,", "row 4, column 'fell': the episode ends, but has later rows"),
-        (",u,", ",U,", "no column 'u'"),
-        ("x2", "x1", "2 columns named 'x1'"),
-        (TEXT, HEADER, "no rows"),
-        (TEXT, "", "log.csv"),
+        ("o_x o_y", "next_y next_x"),
+        ("x1 x10", "nx10 nx1"),
+        ("level_m temp_K", "temp_next_K level_next_m"),
+        ("level temp", "Temp(t+1) Level(t+1)"),
     ],
 )
-def test_a_fault_is_named_by_its_row_and_column(old, new, cause):
-    assert cause in refusal(convert, log(TEXT.replace(old, new)), *ALL)
+def test_next_observations_pair_by_name_and_keep_every_row(now, later):
+    header = ",".join(f"{now} {later} u v r".split())
+    rows = [[1, 2, 20, 10, 0, 0, 0], [3, 4, 40, 30, 0, 0, 0]]
+    data = converted(table(header, rows), *PLANT, "--observations", *now.split(), "--next-observations", *later.split())
+    assert data["next_observations"] == [[10, 20], [30, 40]]
+    assert data["timeouts"] == [False, True]
+
+
+def test_next_observations_of_other_names_are_refused():
+    flags = [*PLANT, "--observations", "x", "y", "--next-observations", "next_*"]
+    assert "do not pair by name" in refusal(convert, table("x,y,next_x,next_z,u,v,r", [[0] * 7]), *flags)
+
+
+def test_a_pattern_must_match_the_same_columns_in_every_file():
+    files = log(), log(TEXT.replace("x2", "x3"), "more.csv")
+    assert "more.csv has the columns ['x1', 'x3']" in refusal(convert, *files, *ALL)
+
+
+def test_only_a_row_that_is_dropped_may_lack_its_action_and_reward():
+    assert converted(log(TEXT.replace("0.5,30", ",")), *ALL) == EXPECTED
+    assert "row 4, column 'r': an empty cell" in refusal(convert, log(TEXT.replace("0,3,1", "0,,1")), *ALL)
+
+
+def test_the_converter_needs_no_pytorch():
+    code = "import sys; from plain_offline_rl.logs.convert import main; main(); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, log(), *ALL], check=True)
 
 
 def test_nothing_is_overwritten():

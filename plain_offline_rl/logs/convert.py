@@ -1,4 +1,4 @@
-"""Turn CSV or Parquet logs into a dataset. A row holds an observation, the action taken on it, and its reward.
+"""Turn logs into a dataset. A row holds an observation, the action taken on it, and its reward.
 
 python tools/convert.py log.csv --out log.hdf5 --observations 'sensor_*' --actions valve --reward profit \\
     --episode batch --time step --other-ends truncated
@@ -15,40 +15,84 @@ from plain_offline_rl.errors import blame, needs_extra, require
 from plain_offline_rl.files import as_hdf5, check_new_dataset, write_whole
 
 with needs_extra("tools"):
-    from plain_offline_rl.logs.episodes import Columns, arrange, with_next_observations
-    from plain_offline_rl.logs.ranges import Ranges, check_ranges
-    from plain_offline_rl.logs.table import Dialect, Log
+    from plain_offline_rl.logs.columns import VECTORS, Columns, Roles
+    from plain_offline_rl.logs.episodes import Episodes, with_next_observations
+    from plain_offline_rl.logs.ranges import Ranges, action_limits, check_extremes, check_limits
+    from plain_offline_rl.logs.reading import read_logs
+    from plain_offline_rl.logs.table import Log, read_numbers
+    from plain_offline_rl.logs.text import Dialect
 
 
 @dataclass
 class Args:
-    logs: tyro.conf.Positional[list[Path]]  # .parquet files, or CSV files with a header
+    logs: tyro.conf.Positional[list[Path]]  # CSV, .csv.gz, .xlsx or .parquet files
     out: Path  # the .hdf5 or .h5 file to write
     columns: Columns
     ranges: Ranges = field(default_factory=Ranges)
-    csv: Dialect = field(default_factory=Dialect)
+    file: Dialect = field(default_factory=Dialect)
 
 
-def summarise(rows: Arrays, data: Arrays) -> None:
-    ends = rows["terminals"] | rows["timeouts"]
-    returns = np.diff(rows["rewards"].cumsum(dtype=np.float64)[ends], prepend=0)
+def check_args(args: Args) -> None:
+    check_new_dataset(args.out)
+    distinct = {path.resolve() for path in args.logs}
+    require(0 < len(distinct) == len(args.logs), "name at least one log, and each only once")
+    columns = args.columns
+    require(columns.observations and columns.actions and columns.reward, "name the observations, actions and reward")
+    if columns.max_step is not None:
+        require(columns.time and columns.max_step > 0, "--max-step must be above 0, and needs --time")
+
+
+def read_rows(logs: list[Log], roles: Roles, episodes: Episodes) -> tuple[Roles, Arrays]:
+    """The names and values of each role's components. A row that will be dropped needs only its observation."""
+    dropped = episodes.timeouts & ("next_observations" not in roles)
+    names, rows = {}, {}
+    for role in [role for role in (*VECTORS, "reward") if role in roles]:
+        names[role], values = read_numbers(logs, roles[role], may_be_empty=role in ("actions", "reward"))
+        rows[role] = values[episodes.order]
+        for name, column in zip(names[role], rows[role].T, strict=True):
+            episodes.places.refuse(np.isnan(column) & ~dropped, name, "an empty cell is no finite number")
+    require(len(names["reward"]) == 1, f"--reward {roles['reward'][0]} must be one number in each row")
+    following = names.get("next_observations", names["observations"])
+    require(len(following) == len(names["observations"]), "--next-observations must be as long as --observations")
+    return names, rows
+
+
+def summarise(names: Roles, episodes: Episodes, rewards: np.ndarray, data: Arrays) -> None:
+    terminals, timeouts = episodes.terminals, episodes.timeouts
+    ends = terminals | timeouts
+    returns = np.diff(np.nancumsum(rewards, dtype=np.float64)[ends], prepend=0)
+    for group in names.values():
+        print("Columns ", ", ".join(group))
     print(f"Rows     {len(ends):,}, which give {len(data['rewards']):,} transitions")
-    print(f"Episodes {ends.sum():,}: {rows['terminals'].sum():,} terminations, {rows['timeouts'].sum():,} time limits")
+    print(f"Episodes {ends.sum():,}: {terminals.sum():,} terminations, {timeouts.sum():,} time limits")
+    if episodes.gaps.any():
+        first = episodes.places.describe(episodes.gaps)
+        steps = f"{episodes.gaps.sum():,} steps over {episodes.max_step:g}"
+        print(f"Gaps     {steps} cut an episode as a time limit does, the first after {first}")
+    if episodes.reused.any():
+        first = episodes.places.describe(episodes.reused)
+        print(f"Reused   {episodes.reused.sum():,} times an id starts a new episode, the first after {first}")
     print(f"Returns  {returns.mean():.6g} +- {returns.std():.6g}, from {returns.min():.6g} to {returns.max():.6g}")
     ranges = [f"{column.min():.6g} to {column.max():.6g}" for column in data["actions"].T]
     print("Actions ", ", ".join(ranges))
 
 
 def convert(args: Args) -> None:
-    check_new_dataset(args.out)
-    distinct = {path.resolve() for path in args.logs}
-    require(0 < len(distinct) == len(args.logs), "name at least one log, and each only once")
-    logs = [Log(path, args.csv) for path in args.logs]
-    rows = arrange(logs, args.columns)
-    attributes = check_ranges(logs, args.columns, args.ranges)
-    data = with_next_observations(rows)
-    write_whole(args.out, as_hdf5(data, attributes))
-    summarise(rows, data)
+    check_args(args)
+    logs, roles = read_logs(args.logs, args.columns, args.file)
+    episodes = Episodes(logs, roles, args.columns, args.file.time_format)
+    names, rows = read_rows(logs, roles, episodes)
+    limits = action_limits(args.ranges, names["actions"])
+    if limits:
+        check_limits(rows["actions"], names["actions"], limits, episodes.places)
+    check_extremes(rows, names, args.ranges, episodes.places)
+
+    rewards = rows.pop("reward")[:, 0]
+    ends = {"terminals": episodes.terminals, "timeouts": episodes.timeouts}
+    data = with_next_observations(rows | ends | {"rewards": rewards})
+    attributes = {"observation_names": names["observations"], "action_names": names["actions"], "checked": True}
+    write_whole(args.out, as_hdf5(data, attributes | limits))
+    summarise(names, episodes, rewards, data)
     print(f"Wrote    {args.out}")
 
 

@@ -1,113 +1,70 @@
 """From a log's rows, in any order, to episodes in D4RL's layout."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 import numpy as np
-import polars as pl
 
 from plain_offline_rl.aliases import Arrays
-from plain_offline_rl.errors import InputError
-from plain_offline_rl.logs.table import Log
-
-VECTORS = "observations", "actions", "next_observations"
-
-
-@dataclass(kw_only=True)
-class Columns:
-    observations: list[str]  # names, or patterns such as 'sensor_*', in the order that the policy will take them
-    actions: list[str]  # likewise
-    reward: str  # the reward for the row's action
-    next_observations: list[str] | None = None  # if not given, those of the episode's following row
-    episode: str | None = None  # tells the episodes apart; if not given, each ends at a flag or with its file
-    time: str | None = None  # orders an episode's rows; if not given, they must be in order
-    terminated: str | None = None  # true where the task itself ended, so that nothing could follow
-    truncated: str | None = None  # true where an episode was cut short, as by a time limit
-    done: str | None = None  # true at an end of either kind
-    other_ends: Literal["terminated", "truncated"] | None = None  # the kind of an end that neither flag explains
-    episode_ids: Literal["shared", "per-file"] | None = None  # whether an id in two files is one episode or two
+from plain_offline_rl.errors import require
+from plain_offline_rl.logs.columns import FLAGS, Columns, Roles
+from plain_offline_rl.logs.gaps import longest_step
+from plain_offline_rl.logs.ids import number_episodes
+from plain_offline_rl.logs.table import Log, Places, file_indices
+from plain_offline_rl.logs.times import read_times
 
 
-def read_vectors(logs: list[Log], patterns: list[str]) -> np.ndarray:
-    """The first file decides the order of the columns."""
-    names = logs[0].match(patterns)
-    print("Columns ", ", ".join(names))
-    parts = [np.hstack([log.numbers(name) for name in names]) for log in logs]
-    for log in logs:
-        if sorted(log.match(patterns)) != sorted(set(names)):
-            raise InputError(f"{log.path}: {patterns} must match the same columns in every file, and each only once")
-    if len({part.shape[1] for part in parts}) > 1:
-        raise InputError(f"the lists in {names} are not equally long in every file")
-    return np.concatenate(parts)
+class Episodes:
+    """The order that puts the rows of one episode after those of another, and where and how each ends."""
 
+    def __init__(self, logs: list[Log], roles: Roles, columns: Columns, time_format: str | None) -> None:
+        self.columns = columns
+        ids = number_episodes(logs, roles["episode"][0], columns) if columns.episode else file_indices(logs)
+        times, unit = read_times(logs, roles["time"][0], time_format) if columns.time else (np.arange(len(ids)), 1)
+        self.order = np.lexsort([times, ids])
+        self.places = Places(logs, self.order)
+        self.flags = {role: np.zeros(len(ids), bool) for role in FLAGS}
+        for role in set(FLAGS) & set(roles):
+            self.flags[role] = np.concatenate([log.flags(roles[role][0]) for log in logs])[self.order]
+        self.flagged = self.flags["terminated"] | self.flags["truncated"] | self.flags["done"]
+        self.last_of_id = np.append(np.diff(ids[self.order]) != 0, True)
 
-def read_rows(logs: list[Log], columns: Columns) -> Arrays:
-    rows = {key: read_vectors(logs, getattr(columns, key)) for key in VECTORS if getattr(columns, key)}
-    rewards = read_vectors(logs, [columns.reward])
-    if rewards.shape[1] != 1:
-        raise InputError(f"--reward {columns.reward} must be one number in each row")
-    if rows.get("next_observations", rows["observations"]).shape != rows["observations"].shape:
-        raise InputError("--next-observations must name as many columns as --observations")
-    rows["rewards"] = rewards[:, 0]
-    for key in ("terminated", "truncated", "done"):
-        name = getattr(columns, key)
-        rows[key] = np.concatenate([log.flags(name) if name else np.zeros(len(log.rows), bool) for log in logs])
-    rows["file"] = np.concatenate([np.full(len(log.rows), index) for index, log in enumerate(logs)])
-    rows["row"] = np.concatenate([log.rows for log in logs])
-    return rows
+        self.max_step = np.inf
+        self.gaps = np.zeros(len(ids), bool)  # the rows after which some are missing
+        if columns.time:
+            self.find_gaps(np.append(np.diff(times[self.order]) / unit, 0), columns.time)
+        self.reused = self.flagged & ~self.last_of_id & bool(columns.episode)  # the ends after which an id goes on
+        self.check_reuse()
+        self.terminals = self.find_terminals()
+        self.timeouts = (self.last_of_id | self.flagged | self.gaps) & ~self.terminals
 
+    def find_gaps(self, steps: np.ndarray, name: str) -> None:
+        question = "Is the row repeated, the id used again, or --episode missing?"
+        repeated = ~self.last_of_id & (steps == 0)
+        self.places.refuse(repeated, name, f"another row of the episode has the same time. {question}")
+        joined = ~self.last_of_id & ~self.flagged
+        self.max_step = self.columns.max_step or longest_step(steps, joined, self.places, name)
+        self.gaps = joined & (steps > self.max_step) & ~np.isclose(steps, self.max_step, atol=0)
 
-def number_episodes(logs: list[Log], files: np.ndarray, columns: Columns) -> np.ndarray:
-    """By the order of their ids, so that the order of the rows does not matter."""
-    if not columns.episode:
-        return files
-    table = pl.DataFrame({"file": files, "id": pl.concat(log.labels(columns.episode) for log in logs)})
-    repeated = table.filter(pl.col("file").n_unique().over("id") > 1)
-    if len(repeated) and not columns.episode_ids:
-        raise InputError(f"episode {repeated['id'][0]!r} is in several files: pass --episode-ids shared or per-file")
-    file = pl.col("file") * (columns.episode_ids == "per-file")
-    number = pl.col("id").cast(pl.Float64, strict=False).alias("number")
-    return table.select(pl.struct(file, number, "id").rank("dense")).to_series().to_numpy()
+    def check_reuse(self) -> None:
+        for role, flags in self.flags.items():
+            name = getattr(self.columns, role)
+            if not self.columns.time:
+                complaint = "the episode ends, but has later rows. If its id is used again, give --time"
+                self.places.refuse(flags & self.reused, name, complaint)
+            complaint = "the episode ends here and again on its next row. The flag must be true on only its last row"
+            self.places.refuse(flags & self.reused & np.roll(flags, -1), name, complaint)
 
-
-def arrange(logs: list[Log], columns: Columns) -> Arrays:
-    """The rows of one episode after those of another, with `terminals` and `timeouts`."""
-    rows = read_rows(logs, columns)
-    rows["episode"] = number_episodes(logs, rows["file"], columns)
-    rows["time"] = np.arange(len(rows["file"]))
-    if columns.time:
-        times = [log.times(columns.time).to_frame("time") for log in logs]
-        rows["time"] = pl.concat(times, how="vertical_relaxed")["time"].to_numpy()
-    order = np.lexsort([rows["time"], rows["episode"]])
-    rows = {key: column[order] for key, column in rows.items()}
-
-    def refuse(bad: np.ndarray, name: str | None, complaint: str) -> None:
-        if bad.any():
-            first = bad.argmax()
-            place = f"{logs[rows['file'][first]].path}, row {rows['row'][first]}"
-            raise InputError(f"{place}, column {name!r}: {complaint}" if name else f"{place}: {complaint}")
-
-    last = np.append(rows["episode"][1:] != rows["episode"][:-1], True)
-    same_time = ~last & (rows["time"] == np.roll(rows["time"], -1))
-    refuse(
-        same_time, columns.time, "another row of the episode has the same time. Is it repeated, or --episode missing?"
-    )
-    for key in ("terminated", "truncated", "done"):
-        if columns.episode:
-            refuse(rows[key] & ~last, getattr(columns, key), "the episode ends, but has later rows. Check --time")
-        last |= rows[key]
-
-    if columns.done and columns.truncated:
-        rows["terminated"] |= rows["done"] & ~rows["truncated"]
-    unexplained = last & ~rows["terminated"] & ~rows["truncated"]
-    if columns.done:  # where it is false the log just stops, and beside --terminated it can only be a truncation
-        unexplained &= rows["done"] & (not columns.terminated)
-    if not columns.other_ends:
-        advice = "Name the flags with --terminated and --truncated, or pass --other-ends terminated or truncated"
-        refuse(unexplained, columns.episode or columns.done, f"an episode ends, and no flag says how. {advice}")
-    rows["terminals"] = rows["terminated"] | unexplained & (columns.other_ends == "terminated")
-    rows["timeouts"] = last & ~rows["terminals"]
-    return {key: rows[key] for key in (*VECTORS, "rewards", "terminals", "timeouts") if key in rows}
+    def find_terminals(self) -> np.ndarray:
+        columns = self.columns
+        terminated, truncated, done = (self.flags[role] for role in FLAGS)
+        if columns.done and columns.truncated:
+            terminated = terminated | done & ~truncated
+        unexplained = (self.last_of_id | self.flagged) & ~terminated & ~truncated
+        if columns.done:  # where it is false the log just stops, and beside --terminated it can only be a truncation
+            unexplained &= done & (not columns.terminated)
+        if not columns.other_ends:
+            advice = "Name the flags with --terminated and --truncated, or pass --other-ends terminated or truncated"
+            name = columns.episode or columns.done
+            self.places.refuse(unexplained, name, f"an episode ends, and no flag says how. {advice}")
+        return terminated | unexplained & (columns.other_ends == "terminated")
 
 
 def with_next_observations(rows: Arrays) -> Arrays:
@@ -117,9 +74,7 @@ def with_next_observations(rows: Arrays) -> Arrays:
     following = np.roll(rows["observations"], -1, 0)
     following[rows["terminals"]] = rows["observations"][rows["terminals"]]  # nothing follows, and none is used
     kept = ~rows["timeouts"]
-    if not kept.any():
-        raise InputError("no row has a next observation, as every episode is one row long")
+    require(kept.any(), "no row has a next observation, as every episode is one row long")
     timeouts = np.roll(rows["timeouts"], -1) & ~rows["terminals"]
-    return {
-        key: column[kept] for key, column in (rows | {"next_observations": following, "timeouts": timeouts}).items()
-    }
+    transitions = rows | {"next_observations": following, "timeouts": timeouts}
+    return {key: column[kept] for key, column in transitions.items()}

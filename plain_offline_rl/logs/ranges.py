@@ -1,56 +1,69 @@
 """Whether each number is one that the plant could have given."""
 
+import shlex
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from plain_offline_rl.errors import InputError, require
-from plain_offline_rl.logs.episodes import Columns
+from plain_offline_rl.aliases import Arrays
+from plain_offline_rl.errors import require
+from plain_offline_rl.logs.columns import Roles, match
 from plain_offline_rl.logs.extremes import far_cells
-from plain_offline_rl.logs.table import Log
+from plain_offline_rl.logs.table import Places
 
 
 @dataclass
 class Ranges:
     action_low: list[float] | None = None  # the least that each actuator takes, in the order of --actions
-    action_high: list[float] | None = None  # the greatest
-    real_extremes: list[str] = field(default_factory=list)  # columns whose few far values are real
+    action_high: list[float] | None = None  # likewise the greatest
+    real_extremes: list[str] = field(default_factory=list)  # the columns whose few far values are no faults
 
 
-def components(logs: list[Log], patterns: list[str]) -> dict[str, np.ndarray]:
-    found = {}
-    for name in logs[0].match(patterns):
-        values = np.concatenate([log.numbers(name) for log in logs])
-        for index, column in enumerate(values.T):
-            found[name if values.shape[1] == 1 else f"{name}[{index}]"] = column
-    return found
-
-
-def check_ranges(logs: list[Log], columns: Columns, ranges: Ranges) -> dict[str, Any]:
-    """The attributes of the dataset."""
-
-    def refuse(bad: np.ndarray, name: str, column: np.ndarray, complaint: str) -> None:
-        if bad.any():
-            path, row = [(log.path, row) for log in logs for row in log.rows][bad.argmax()]
-            raise InputError(f"{path}, row {row}, column {name!r}: {column[bad.argmax()]:g} {complaint}")
-
-    observations = components(logs, columns.observations)
-    actions = components(logs, columns.actions)
-    attributes: dict[str, Any] = {"observation_names": list(observations), "action_names": list(actions)}
-    judged = observations | components(logs, [columns.reward, *(columns.next_observations or [])])
+def action_limits(ranges: Ranges, names: list[str]) -> Arrays:
+    """Empty if none were given."""
     if ranges.action_low is None and ranges.action_high is None:
-        judged |= actions
-    else:
-        lows, highs = np.array(ranges.action_low or [], float), np.array(ranges.action_high or [], float)
-        require(len(lows) == len(highs) == len(actions), "--action-low and --action-high need a number for each action")
-        for (name, column), low, high in zip(actions.items(), lows, highs, strict=True):
-            outside = (column < np.float32(low)) | (column > np.float32(high))
-            refuse(outside, name, column, f"is outside the limits, {low:g} to {high:g}")
-        attributes |= {"action_low": lows, "action_high": highs}
-    for name, column in judged.items():
-        if name not in ranges.real_extremes:
-            refuse(
-                far_cells(column), name, column, f"is far outside the rest. If it is real, pass --real-extremes {name}"
-            )
-    return attributes | {"checked": True}
+        return {}
+    low = np.array(ranges.action_low or [], np.float64)
+    high = np.array(ranges.action_high or [], np.float64)
+    require(len(low) == len(high) == len(names), f"--action-low and --action-high each need a number for {names}")
+    require((abs(np.r_[low, high]) <= np.finfo(np.float32).max).all(), "the limits of the actions must be finite")
+    for name, least, greatest in zip(names, low, high, strict=True):
+        require(least < greatest, f"--action-low must be below --action-high, but is not for {name!r}")
+    return {"action_low": low, "action_high": high}
+
+
+def refuse_value(places: Places, bad: np.ndarray, name: str, column: np.ndarray, complaint: str) -> None:
+    places.refuse(bad, name, f"{column[bad.argmax()]!s} {complaint}")
+
+
+def check_limits(actions: np.ndarray, names: list[str], limits: Arrays, places: Places) -> None:
+    for name, column, low, high in zip(names, actions.T, limits["action_low"], limits["action_high"], strict=True):
+        outside = (column < np.float32(low)) | (column > np.float32(high))  # rounded as the actions were
+        refuse_value(places, outside, name, column, f"is outside the action's limits, {low:.8g} to {high:.8g}")
+
+
+def real_components(patterns: list[str], names: Roles) -> set[str]:
+    """The name of a column of lists stands for all its components."""
+    components = [name for group in names.values() for name in group]
+    real = set()
+    for pattern in patterns:
+        found = match(components, pattern) or match(components, f"{pattern}[[]*]")
+        require(found, f"--real-extremes {pattern} is none of the observations, actions and reward")
+        real |= {name.casefold() for name in found}
+    return real
+
+
+def check_extremes(rows: Arrays, names: Roles, ranges: Ranges, places: Places) -> None:
+    real = real_components(ranges.real_extremes, names)
+    for role in names:
+        for name, column in zip(names[role], rows[role].T, strict=True):
+            if name.casefold() in real or (role == "actions" and ranges.action_low):
+                continue
+            filled = ~np.isnan(column)
+            far = np.zeros(len(column), bool)
+            far[filled] = far_cells(column[filled])
+            rest = column[filled & ~far]
+            if far.any():
+                complaint = f"lies far outside the rest, which is from {rest.min():.6g} to {rest.max():.6g}"
+                advice = f"Mend or delete such rows ({far.sum():,} in all), or pass --real-extremes {shlex.quote(name)}"
+                refuse_value(places, far, name, column, f"{complaint}. {advice}")
