@@ -428,6 +428,8 @@ def load_tensors(env: Env, args: Args, checkpoint: Checkpoint) -> Tensors:
         std, mean = torch.std_mean(data["observations"], 0, correction=0)
         scaling |= {"obs_mean": mean, "obs_std": std + 1e-3}
     scaling = checkpoint.setdefault("scaling", scaling)
+    if extras:
+        data = extras.adapt(data, env, checkpoint)  # it leaves a benchmark's data as it is
     for key in ("observations", "next_observations"):
         data[key].sub_(scaling["obs_mean"]).div_(scaling["obs_std"])
     data["actions"].sub_(scaling["action_center"]).div_(scaling["action_radius"])

@@ -19,14 +19,26 @@ class NoSimulator(gym.Env):
         self.metadata = {"blank_result": dict.fromkeys(SCORES), "at_once": 1}
 
 
-def read(path: Path) -> tuple[tuple[int, ...], np.ndarray]:
-    """The shape of the observations, which may be too large to read, and the actions."""
+def read(path: Path) -> tuple[tuple[int, ...], gym.spaces.Box]:
+    """The shape of the observations, which may be too large to read, and the range of the actions."""
     if path.suffix.lower() != ".npz":
         with h5py.File(path) as file:
-            return file["observations"].shape, file["actions"][()]
+            if "action_low" in file.attrs:
+                return file["observations"].shape, within_float32(file.attrs["action_low"], file.attrs["action_high"])
+            return file["observations"].shape, action_range(file["actions"][()])
     with zipfile.ZipFile(path) as archive, archive.open("observations.npy") as observations:
         np.lib.format.read_magic(observations)
-        return np.lib.format.read_array_header_1_0(observations)[0], np.load(archive.open("actions.npy"))
+        shape = np.lib.format.read_array_header_1_0(observations)[0]
+        return shape, action_range(np.load(archive.open("actions.npy")))
+
+
+def within_float32(low: np.ndarray, high: np.ndarray, dtype: type = np.float32) -> gym.spaces.Box:
+    """A policy acts in float32, so limits that it cannot hold are rounded inwards."""
+    low32 = low.astype(np.float32)
+    high32 = high.astype(np.float32)
+    inner_low = np.where(low32 < low, np.nextafter(low32, high32), low32)
+    inner_high = np.where(high32 > high, np.nextafter(high32, low32), high32)
+    return gym.spaces.Box(inner_low, inner_high, dtype=dtype)
 
 
 def action_range(actions: np.ndarray) -> gym.spaces.Box:
@@ -42,7 +54,7 @@ def from_file(dataset: str | Path | None) -> NoSimulator:
     if not dataset:
         raise gym.error.Error("needs --dataset FILE")
     try:
-        shape, actions = read(Path(dataset).expanduser())
-        return NoSimulator(shape[1] if len(shape) > 1 else 1, action_range(actions))
+        shape, action_space = read(Path(dataset).expanduser())
+        return NoSimulator(shape[1] if len(shape) > 1 else 1, action_space)
     except Exception as error:  # each reader has errors of its own
         raise gym.error.Error(f"cannot read {dataset} as a dataset, such as tools/convert.py makes: {error}") from error

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import torch._dynamo  # noqa: F401, before mujoco, as Triton crashes if MUJOCO_GL=osmesa has been loaded first
+from torch import Tensor
 
 import offline_tasks
 from plain_offline_rl import checkpoints, downloads
 from plain_offline_rl.aliases import Agent, Args, Checkpoint, Env, Policy, Row
 from plain_offline_rl.scoring import checkpoint, episodes
 from plain_offline_rl.tasks import datasets, discrete, envs, goals, teams
-from plain_offline_rl.training import checks, flags, records, speed, warm_start
+from plain_offline_rl.training import checks, flags, log_checks, own_tasks, records, speed, warm_start
 
 
 class LiveScript:
@@ -26,6 +27,7 @@ class Extras:
     def __init__(self, names: dict[str, Any]) -> None:
         self.script = LiveScript(names)
         self.source = Path(names["__file__"]).read_bytes()  # now, as the file may be edited while it runs
+        self.anyway = False
 
     # Other tasks and files
     make_env = staticmethod(envs.make_env)
@@ -33,6 +35,17 @@ class Extras:
     discrete_task = staticmethod(discrete.DiscreteTask)
     without_simulator = staticmethod(offline_tasks.without_simulator)
     load_dataset = staticmethod(datasets.load_dataset)
+    in_agent_units = staticmethod(own_tasks.in_agent_units)
+
+    def adapt(self, data: dict[str, Tensor], env: Env, checkpoint: Checkpoint) -> dict[str, Tensor]:
+        """For a user's own task or log: check it, keep its names, and choose the units of what the agent sees."""
+        if not checkpoint["evals"]:
+            attributes = log_checks.read_attributes(checkpoint["args"]["dataset"])
+            checkpoint |= {key: attributes[key] for key in ("observation_names", "action_names") if key in attributes}
+            if "blank_result" in env.metadata and not self.anyway:
+                log_checks.check_log(data, attributes, checkpoint)
+        own_tasks.choose_units(data, checkpoint)
+        return own_tasks.in_agent_units(data, checkpoint)
 
     def make_team_task(self, env_id: str, render_mode: str | None, limit: int | None) -> tuple[Any, dict[Any, Row]]:
         return teams.make_team_task(self.script, env_id, render_mode, limit)
@@ -60,7 +73,8 @@ class Extras:
 
     def cli(self, _: type, args: list[str] | None, default: Args, description: str | None = None) -> Args:
         """It stands in for `tyro.cli`."""
-        return flags.parse(self.script, args, default, description)
+        parsed, self.anyway = flags.parse(self.script, args, default, description)
+        return parsed
 
     def load_checkpoint(self, path: str | Path) -> Checkpoint:
         return checkpoints.load_checkpoint(self.script, path)

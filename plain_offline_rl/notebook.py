@@ -9,6 +9,7 @@ from plain_offline_rl.aliases import Agent
 from plain_offline_rl.checkpoints import author_of, build_agent, load_checkpoint
 from plain_offline_rl.errors import InputError, require
 from plain_offline_rl.scripts import find_script, import_script
+from plain_offline_rl.training.flags import with_package_flags
 
 
 def train(script: str | Path, /, **flags: Any) -> Path:
@@ -18,7 +19,7 @@ def train(script: str | Path, /, **flags: Any) -> Path:
     """
     path = find_script(script)
     module = import_script(path)
-    known = vars(module.Args()).keys() - {"evaluate", "capture_video"}
+    known = vars(with_package_flags(module.Args)()).keys() - {"evaluate", "capture_video"}
     unknown = sorted(flags.keys() - known)
     require(not unknown, f"{path.name} does not train with {', '.join(unknown)}, but with {', '.join(sorted(known))}")
     require(flags.get("run_dir") or not flags.get("resume"), "resume needs run_dir")

@@ -216,7 +216,7 @@ def test_the_id_alone_selects_the_papers_settings(env, expected):
     args = iql.parse_args(["--env", env])
     names = "expectile", "beta", "normalize_reward", "reward_shift", "dropout", "eval_episodes", "eval_freq"
     assert tuple(getattr(args, name) for name in names) == expected
-    assert not args.normalize
+    assert args.normalize == (env == "Hopper-v5")
     assert td3_bc.parse_args(["--env", env]).normalize == ("antmaze" not in env)
 
 

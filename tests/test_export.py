@@ -1,5 +1,7 @@
 """tools/export.py, from a checkpoint to ONNX."""
 
+import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import iql
 import td3_bc
 from helpers import DATA, random_columns, refusal, train, write
 from plain_offline_rl.exporting import export
+from plain_offline_rl.files import as_hdf5
 from recipes import fork
 
 OUT = ["--out", "policy.onnx"]
@@ -72,3 +75,25 @@ def test_an_export_that_disagrees_is_not_written():
     assert "differs from load_policy" in refusal(export, "run/last.pt", "--script", "mine.py", *OUT)
     assert "not a zip file" in refusal(export, "run/evals.csv", *OUT)
     assert ".onnx" in refusal(export, "run/last.pt", "--script", "mine.py", "--out", "run/last.pt")
+
+
+def test_the_file_has_the_names_and_limits_and_never_leaves_them(capfd):
+    rng = np.random.default_rng(0)
+    columns = random_columns(400, 2, 2)
+    columns["actions"] = np.c_[3000 * (rng.random(400) < 0.005), rng.uniform(0.2, 0.6, 400)]  # a heater that idles
+    facts = {"observation_names": ["T °C", "p"], "action_names": ["heater", "valve"]}
+    facts |= {"action_low": [0, 0.1], "action_high": [3000, 0.7]}
+    Path("log.hdf5").write_bytes(as_hdf5(columns, facts))
+    train(td3_bc, "--env", "none", "--dataset", "log.hdf5", "--max-timesteps", 200, "--actor-lr", 0.03)
+    capfd.readouterr()
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        export.main(["run/last.pt", *OUT])
+    assert (warned, capfd.readouterr().err) == ([], "")
+
+    session = onnxruntime.InferenceSession("policy.onnx")
+    stored = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
+    assert stored == {key: pytest.approx(value) for key, value in facts.items()}
+    obs = (1e4 * rng.normal(size=(1000, 2))).astype(np.float32)
+    for actions in (session.run(None, {"observations": obs})[0], td3_bc.load_policy("run/last.pt")(obs)):
+        np.testing.assert_array_equal(actions.astype(float).clip(facts["action_low"], facts["action_high"]), actions)
+        assert actions[:, 1].min() == pytest.approx(0.1) or actions[:, 1].max() == pytest.approx(0.7)

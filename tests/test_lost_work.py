@@ -27,7 +27,9 @@ def test_a_users_own_files_are_left_alone(script):
     Path("run").mkdir()
     Path("run/config.json").write_text('{"mine": 1}')
     assert "config.json is not a run's" in refusal(script, *RESUME)
-    Path("run/config.json").unlink()
+    Path("run/config.json").rename("run/losses.csv")
+    assert "losses.csv would be replaced" in refusal(script, *RESUME)
+    Path("run/losses.csv").unlink()
     names = ["thesis.zip.partial", "last.pt.partial", "data.hdf5.0123456789abcdef.partial"]
     for name in names:
         Path("run", name).write_text("mine")

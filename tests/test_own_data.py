@@ -8,7 +8,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from helpers import ROOT, TINY, random_columns, read_evals, refusal, stopping_at, train, with_goal, write
+from helpers import (
+    ROOT,
+    TINY,
+    random_columns,
+    read_checkpoint,
+    read_evals,
+    refusal,
+    stopping_at,
+    train,
+    with_goal,
+    write,
+)
 
 
 @pytest.mark.only("td3_bc", "gciql")
@@ -44,14 +55,31 @@ def test_without_a_simulator_bad_input_gets_one_line(script):
 
 
 @pytest.mark.only("td3_bc")
-def test_a_new_run_on_wider_actions_starts_as_the_same_policy(script):
+def test_a_new_run_starts_as_the_same_policy_within_the_new_range_or_is_refused(script):
     columns = random_columns()
     none = ["--env", "none", "--dataset"]
-    before = script.make_policy(train(script, *none, write("old.npz", columns), folder="old"))
-    wider = write("new.npz", columns | {"actions": 10 * columns["actions"]})
-    with pytest.warns(UserWarning, match="range of actions"):
-        after = script.make_policy(train(script, *none, wider, "--init-from", "old/last.pt", "--actor-lr", 0))
-    np.testing.assert_array_equal(after(columns["observations"]), before(columns["observations"]))
+    before = script.make_policy(train(script, *none, write("old.npz", columns), "--actor-lr", 0.1, folder="old"))
+    narrower = columns | {"actions": columns["actions"] / 10}
+    warm = ["--init-from", "old/last.pt", "--actor-lr", 0]
+    after = script.make_policy(train(script, *none, write("new.npz", narrower), *warm))
+    obs, limits = columns["observations"], (narrower["actions"].min(0), narrower["actions"].max(0))
+    assert not np.array_equal(after(obs), before(obs))
+    np.testing.assert_array_equal(after(obs), before(obs).clip(*limits))
+    wider = write("wider.npz", columns | {"actions": 2 * columns["actions"]})
+    assert "train afresh" in refusal(script, *TINY, *none, wider, *warm)
+
+
+@pytest.mark.only("td3_bc")
+def test_a_run_without_a_score_keeps_ever_fewer_checkpoints(script):
+    flags = ["--env", "none", "--dataset", write("data.npz", random_columns()), "--eval-freq", 2, "--resume"]
+    with stopping_at(script, 9):
+        train(script, *flags)
+    Path("run/checkpoints/step-8.pt").unlink()  # as if the kill had come before it
+    train(script, *flags)
+    kept = {path.name: read_checkpoint(path)["evals"][-1]["step"] for path in Path("run/checkpoints").iterdir()}
+    assert kept == {f"step-{step}.pt": step for step in (2, 4, 8, 16)}
+    train(script, folder="scored")
+    assert not Path("scored/checkpoints").exists()
 
 
 def test_the_manuals_policy_does_at_least_as_well_as_its_log(monkeypatch):

@@ -29,6 +29,7 @@ from helpers import (
     train,
     write,
 )
+from plain_offline_rl.files import read_csv
 
 SCRIPTS = ["td3_bc"]
 RESUME = [*TINY, "--run-dir", "run", "--resume"]
@@ -47,6 +48,25 @@ def test_a_resumed_run_ends_bit_for_bit_as_a_whole_one(script):
     seconds = [float(row["seconds"]) for row in read_evals("run")]
     assert len(seconds) == 8
     assert seconds == sorted(seconds)
+
+
+def test_the_losses_of_a_resumed_run_are_those_of_a_whole_one(script):
+    flags = ["--log-freq", 3, "--resume"]
+    train(script, *flags, folder="whole")
+    with stopping_at(script, 17):
+        train(script, *flags)
+    with open("run/losses.csv", "a") as file:
+        file.write("1")  # a row that a kill cut short
+    train(script, *flags)
+    assert Path("run/losses.csv").read_text() == Path("whole/losses.csv").read_text()
+    rows = read_csv(Path("run/losses.csv"))
+    assert [int(row["step"]) for row in rows] == [3, 6, 9, 10, 12, 15, 18, 20]
+    assert all(float(row["critic_loss"]) > 0 < float(row["bc_loss"]) for row in rows)
+
+
+def test_a_loss_that_comes_late_gets_a_column(script):
+    train(script, "--log-freq", 1)
+    assert [bool(row["actor_loss"]) for row in read_csv(Path("run/losses.csv"))] == [False] + 19 * [True]
 
 
 KILLED_WHILE_WRITING = """

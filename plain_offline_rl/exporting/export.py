@@ -4,8 +4,11 @@ python tools/export.py runs/mine/last.pt --out policy.onnx
 """
 
 import inspect
+import json
+import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +18,7 @@ import torch
 import tyro
 from torch import Tensor, nn
 
-from plain_offline_rl.aliases import Script
+from plain_offline_rl.aliases import Checkpoint, Script
 from plain_offline_rl.checkpoints import author_of, build_agent, load_checkpoint
 from plain_offline_rl.errors import InputError, needs_extra, require
 from plain_offline_rl.files import sha256, write_whole
@@ -24,7 +27,7 @@ with needs_extra("tools"):
     import onnxruntime
     import onnxscript  # noqa: F401, which torch.onnx needs
 
-TOLERANCE = 1e-5  # in the environment's units, or relative for an action whose size exceeds 1
+TOLERANCE = 1e-5  # in the environment's units, or relative for an action that can exceed 1
 
 
 @dataclass
@@ -37,7 +40,7 @@ class Args:
 class Policy(nn.Module):
     """What the script's `make_policy` computes."""
 
-    def __init__(self, script: Script, checkpoint: dict[str, Any]) -> None:
+    def __init__(self, script: Script, checkpoint: Checkpoint) -> None:
         super().__init__()
         self.agent = build_agent(script, checkpoint)
         self.scaling = checkpoint["scaling"]
@@ -64,7 +67,29 @@ class Policy(nn.Module):
         return {name: inputs[name] for name in ("observations", "goals", "noise") if name in inputs}
 
 
-def to_onnx(policy: Policy) -> bytes:
+def description(checkpoint: Checkpoint) -> dict[str, str]:
+    """For the file's metadata, as JSON lists in the order of the inputs and the outputs."""
+    scaling = checkpoint["scaling"]
+    ends = [scaling["action_center"] + sign * scaling["action_radius"] for sign in (-1, 1)]
+    low, high = scaling.get("action_limits", ends)
+    facts: dict[str, list] = {key: checkpoint[key] for key in ("observation_names", "action_names") if key in checkpoint}
+    facts |= {"action_low": low.tolist(), "action_high": high.tolist()}
+    return {key: json.dumps(value) for key, value in facts.items()}
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The exporter's warnings are about its own workings."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@quietly()
+def to_onnx(policy: Policy, metadata: dict[str, str]) -> bytes:
     inputs = policy.examples(2)
     batch = torch.export.Dim("batch")
     shapes = {name: {0: batch} for name in inputs}
@@ -73,18 +98,21 @@ def to_onnx(policy: Policy) -> bytes:
     )
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # they hold the paths and lines of the user's source
+    program.model.metadata_props.update(metadata)
     return program.model_proto.SerializeToString()
 
 
 def largest_error(model: bytes, policy: Policy, reference: Callable[..., np.ndarray]) -> float:
+    onnxruntime.set_default_logger_severity(3)  # errors alone
     session = onnxruntime.InferenceSession(model)
+    sizes = (policy.scaling["action_center"].abs() + policy.scaling["action_radius"]).clamp(min=1).numpy()
     errors = []
     for rows in (3, 1000):
         inputs = {name: value.numpy() for name, value in policy.examples(rows).items()}
         torch.manual_seed(0)
         expected = reference(*(inputs[name] for name in inputs if name != "noise"))
         (actions,) = session.run(None, inputs)
-        errors.append((abs(actions - expected) / abs(expected).max(0).clip(min=1)).max())
+        errors.append((abs(actions - expected) / sizes).max())
     return float(np.max(errors))
 
 
@@ -98,7 +126,7 @@ def export(script: Script, args: Args) -> None:
         warnings.warn(f"{script.__file__} differs from the run's {source}. If their actors do, pass that as --script")
     policy = Policy(script, checkpoint).eval()
     try:
-        model = to_onnx(policy)
+        model = to_onnx(policy, description(checkpoint))
     except torch.onnx.OnnxExporterError as error:
         raise InputError(f"ONNX cannot express this actor: {str(error.__cause__)[:300]}") from error
     error_size = largest_error(model, policy, script.load_policy(args.checkpoint))

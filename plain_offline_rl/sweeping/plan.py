@@ -15,6 +15,7 @@ from plain_offline_rl.scripts import import_script
 from plain_offline_rl.sweeping.folders import Folders, OnEdit, slug
 from plain_offline_rl.sweeping.launch import Job
 from plain_offline_rl.sweeping.variants import DECIDE_NOTHING, as_stored, read_sweep_note
+from plain_offline_rl.training.own_tasks import own_settings
 
 Point = dict[str, str]  # one value of each flag in a grid, as typed
 THE_SWEEPS_OWN = {"env", "seed", "dataset", "run_dir", "resume", "evaluate"}
@@ -77,9 +78,12 @@ class Planner:
         require(not taken, f"the sweep sets {taken} itself: use its --envs, --seeds, --datasets and --out")
 
         incidental = DECIDE_NOTHING - point.keys()
-        deciding = {key: settings[key] for key in settings.keys() - incidental}
         named = {key: settings[key] for key in changed - incidental}
         place = Path(slug(env, dataset.name if dataset else ""), f"seed-{seed}")
+        usual = self.folders.named(named) / place
+        if own_settings(self.script, env) and (usual / "last.pt").exists():  # it keeps the defaults that it began with
+            args = self.parse([*flags, f"--run-dir={usual}", "--resume"])
+        deciding = {key: value for key, value in asdict(args).items() if key not in incidental}
         folder = self.folders.find(place, as_stored(deciding), as_stored(paper), named)
 
         command = [sys.executable, str(self.path.resolve()), *flags, f"--run-dir={folder}", "--resume"]

@@ -10,10 +10,10 @@ from typing import Any
 import h5py
 import hdf5plugin  # noqa: F401, as importing it teaches h5py zstd, Blosc and other compressions
 import numpy as np
-import psutil
 
 from plain_offline_rl.aliases import Arrays, Env
 from plain_offline_rl.errors import InputError, blame, require
+from plain_offline_rl.memory import free_bytes
 from plain_offline_rl.tasks.envs import time_limit
 
 SPELLINGS = {  # each column that we read, and its keys in other tools' files
@@ -68,7 +68,7 @@ def read_columns(path: Path, env: Env) -> Arrays:
         require(rows, "has no rows")
         row_bytes = 4 * (np.sum([*vectors.values()]) + 3)
         needed = rows / 1e9 * row_bytes
-        free = psutil.virtual_memory().available / 1e9
+        free = free_bytes() / 1e9
         require(needed < free, f"its {rows:,} rows need {needed:,.1f} GB of memory, but {free:.1f} GB are free")
         for name, key in keys.items():
             shape = rows, *vectors.get(name, ())

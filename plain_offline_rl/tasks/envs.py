@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 import offline_tasks
+from offline_tasks.no_simulator import within_float32
 from plain_offline_rl.aliases import Checkpoint, Env, Row
 from plain_offline_rl.errors import require
 
@@ -30,11 +31,14 @@ def check_spaces(actions: gym.Space, *observations: gym.Space) -> None:
 
 def make_env(env_id: str, render_mode: str | None = None) -> Env:
     quiet_mujoco()
+    env: Env
     if env_id in gym.registry or ":" in env_id:
         env = gym.make(env_id, disable_env_checker=True, **rendering(render_mode))  # it breaks if `reset` tries twice
     else:
         env = offline_tasks.make(env_id, render_mode)
     check_spaces(env.action_space, env.observation_space)
+    if env.action_space.dtype == np.float64:
+        env.action_space = within_float32(env.action_space.low, env.action_space.high, np.float64)
     return env
 
 

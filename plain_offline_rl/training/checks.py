@@ -27,6 +27,8 @@ def check_folder(script: Script, args: Args, folder: Path) -> Checkpoint | None:
         ours = not config.exists() or b'"dataset_sha256"' in config.read_bytes()
         require(ours, f"{config} is not a run's: move it, or pass another --run-dir")
         if not script.open_checkpoint(args, folder)["evals"]:
+            losses = folder / "losses.csv"
+            require(not losses.exists(), f"{losses} would be replaced: move it, or pass another --run-dir")
             return None
     old = read_checkpoint(folder / "last.pt")
     require(old["script"] == script_name(script), f"cannot resume {folder}: it is a run of {old['script']}.py")

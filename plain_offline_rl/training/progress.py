@@ -2,13 +2,16 @@
 
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from plain_offline_rl.aliases import Agent, Row, Script
+from plain_offline_rl.aliases import Agent, Checkpoint, Row, Script
 from plain_offline_rl.errors import blame, require
+from plain_offline_rl.files import write_whole
+from plain_offline_rl.training.losses import LossLog
 
 
 def without_numpy(value: Any) -> Any:
@@ -27,9 +30,23 @@ def has_finite_moments(script: Script, agent: Agent) -> bool:
     return all(value.isfinite().all() for state in states for value in state.values() if torch.is_tensor(value))
 
 
+def keep_unscored(folder: Path, evals: list[Row]) -> None:
+    """With no score to choose by, keep checkpoints 1, 2, 4, 8 and so on, for tools/assess.py."""
+    if evals and (len(evals) - 1).bit_count() == 1 and evals[-1]["return_mean"] is None:
+        write_whole(folder / f"checkpoints/step-{evals[-1]['step']}.pt", (folder / "last.pt").read_bytes())
+
+
 def guarded_progress(script: Script) -> type:
     class Progress(script.Progress):
+        def __init__(self, run: Any, folder: Path, checkpoint: Checkpoint) -> None:
+            super().__init__(run, folder, checkpoint)
+            last_step = max((row["step"] for row in checkpoint["evals"]), default=0)
+            self.losses = LossLog(folder / "losses.csv", last_step)
+            keep_unscored(folder, checkpoint["evals"])
+
         def log(self, prefix: str, step: int, row: Row) -> None:
+            if prefix == "losses" and row:
+                self.losses.add(step, row)
             with suppress(Exception):  # evals.csv is the record, so no fault of W&B may stop the training
                 super().log(prefix, step, row)
 
@@ -42,6 +59,7 @@ def guarded_progress(script: Script) -> type:
             self.checkpoint["optimizers"] = without_numpy(self.checkpoint["optimizers"])
             with blame(f"cannot save step {step:,} in {self.folder}", (OSError, RuntimeError)):
                 super().record(step, without_numpy(result))
+            keep_unscored(self.folder, self.checkpoint["evals"])
             sys.stdout.flush()
 
     return Progress

@@ -32,7 +32,7 @@ def own(folder: Path) -> Iterator[None]:
     with blame(f"another process is training in {folder}", filelock.Timeout):
         lock = filelock.FileLock(folder / ".run.lock").acquire(timeout=0)
     with lock:
-        for name in ("config.json", "evals.csv", "last.pt", "best.pt"):
+        for name in ("config.json", "evals.csv", "losses.csv", "last.pt", "best.pt"):
             remove_drafts(folder / name)
         try:
             yield

@@ -1,7 +1,5 @@
 """--init-from: the parts of a checkpoint that a new run starts with."""
 
-import warnings
-
 import torch
 from torch import nn
 
@@ -18,8 +16,11 @@ def load_start(script: Script, env: Env, args: Args, *same_flags: str) -> Checkp
     for key in ("hidden_sizes", "activation", "layer_norm", *same_flags):
         theirs = start["args"].get(key)
         require(vars(args).get(key) == theirs, f"--init-from {args.init_from} needs --{key} {theirs}")
-    if not start["scaling"]["action_radius"].equal(script.find_scaling(env)["action_radius"]):
-        warnings.warn("the task's range of actions is not the checkpoint's, which this run keeps")
+    scaling = start["scaling"]
+    limits = script.find_scaling(env)["action_limits"]
+    reach = (limits - scaling["action_center"]).abs() / scaling["action_radius"]
+    require(reach.max() < 1.5, f"--init-from {args.init_from} cannot reach this task's wider actions: train afresh")
+    scaling["action_limits"] = limits
     build_agent(script, start | {"args": vars(args)})  # which refuses any other flag that changes the networks
     return start
 
