@@ -82,7 +82,7 @@ def test_a_run_without_a_score_keeps_ever_fewer_checkpoints(script):
     assert not Path("scored/checkpoints").exists()
 
 
-def test_the_manuals_policy_does_at_least_as_well_as_its_log(monkeypatch):
+def test_the_manuals_policy_beats_the_controller_that_made_its_log(monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     for name in ("demo", "tools", "td3_bc.py", "iql.py"):
         Path(name).symlink_to(ROOT / name)
@@ -92,5 +92,6 @@ def test_the_manuals_policy_does_at_least_as_well_as_its_log(monkeypatch):
         done = subprocess.run([language, "-ec" if language == "bash" else "-c", code], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         output += done.stdout
-    logged = float(re.search(r"Returns +(\S+)", output)[1])
-    assert float(re.search(r"Mean return: (\S+)", output)[1]) >= logged
+    logged, learnt = map(float, re.search(r"logger: (\S+), and of the policy: (\S+)", output).groups())
+    assert learnt < 0.85 * logged
+    assert "runs/works/last.pt" in output.split("Wrote policy.onnx")[1]
