@@ -4,6 +4,7 @@ import csv
 import difflib
 import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,7 +33,7 @@ EXTRAS = {
     **{"gymnasium_robotics": "robotics", "minari": "minari", "ogbench": "ogbench"},
     **dict.fromkeys(["pybullet", "pybullet_envs_gymnasium"], "bullet"),
 }
-OGBENCH_ID = r"[\w-]+-(navigate|stitch|explore|play|noisy)(-singletask(-task\d)?)?-v0"
+OGBENCH_ID = r"[\w-]+-(navigate|stitch|explore|play|noisy)(-singletask(-task\d)?|-oraclerep)?-v0"
 SUCCESSORS = {  # of the ids that D4RL itself renamed or withdrew
     r"(.*)-mixed-v0": r"\1-medium-replay-v0",
     r"(.*)-demos-v0": r"\1-human-v0",
@@ -83,6 +84,8 @@ def naming_extras() -> Iterator[None]:
     except ModuleNotFoundError as error:
         extra = EXTRAS.get((error.name or "").partition(".")[0])
         remedy = f": run `pip install -e '.[{extra}]'` in a clone of plain-offline-rl" if extra else ""
+        if extra == "ogbench" and sys.version_info[:2] > (3, 12):
+            remedy += ", on Python 3.12 or older, as OGBench needs labmaze, which has no wheel for a newer one"
         raise gym.error.DependencyNotInstalled(f"needs the package {error.name}{remedy}") from error
 
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -14,6 +13,8 @@ import minari
 import numpy as np
 
 from offline_tasks import minari_folder, no_simulator
+from offline_tasks.minari_specs import difference, turned_maze
+from offline_tasks.robotics import allow_robotics
 from plain_offline_rl.downloads import d4rl_cache
 from plain_offline_rl.files import as_hdf5, write_whole
 
@@ -85,33 +86,16 @@ def check_spaces(dataset: minari.MinariDataset) -> None:
         raise ValueError("it has no episodes")
 
 
-def traits(spec: Any, observation_space: gym.Space) -> dict[str, Any]:
-    """What should be the same when recording and when scoring. A maze's start and goal cells need not be."""
-    options = {key: value for key, value in spec.kwargs.items() if key not in ("render_mode", "maze_map")}
-    walls = [[int(cell == 1) for cell in row] for row in spec.kwargs.get("maze_map") or []]
-    wrappers = [wrapper.name for wrapper in spec.additional_wrappers]
-    size = gym.spaces.flatdim(observation_space)
-    return options | {"id": spec.id, "walls": walls, "wrappers": wrappers, "observation size": size}
-
-
-def warn_of_differences(dataset: minari.MinariDataset, env: gym.Env) -> None:
-    if dataset.env_spec is None:
-        return
-    recorded = traits(dataset.env_spec, dataset.observation_space)
-    scored = traits(env.spec, env.observation_space)
-    for name in recorded | scored:
-        then, now = (json.dumps(side.get(name), default=repr) for side in (recorded, scored))
-        if then != now:
-            warnings.warn(f"{dataset.id} was recorded with {name} {then}, but its evaluation environment has {now}")
-
-
 def recover(dataset: minari.MinariDataset, render_mode: str | None) -> gym.Env | None:
-    if not dataset.storage.metadata.keys() & {"env_spec", "eval_env_spec"}:
+    stored = dataset.storage.metadata.get("eval_env_spec") or dataset.storage.metadata.get("env_spec")
+    if not stored:
         return None
-    options = {"render_mode": render_mode} if render_mode else {}
-    env = dataset.recover_environment(eval_env=True, disable_env_checker=True, **options)
-    warn_of_differences(dataset, env)
-    return env
+    spec = json.loads(stored)
+    allow_robotics(spec["entry_point"])
+    options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
+    if dataset.env_spec:
+        options |= turned_maze(dataset.env_spec.kwargs, spec["kwargs"])
+    return dataset.recover_environment(eval_env=True, disable_env_checker=True, **options)
 
 
 def make(task: str, render_mode: str | None) -> gym.Env:
@@ -119,8 +103,9 @@ def make(task: str, render_mode: str | None) -> gym.Env:
         dataset = load(task)
         check_spaces(dataset)
         env = recover(dataset, render_mode)
+        misfit = difference(dataset, env) if env else None
         space = dataset.observation_space
-        if env and isinstance(space, gym.spaces.Dict):
+        if env and not misfit and isinstance(space, gym.spaces.Dict):
             space = env.observation_space  # whose keys may be in another order
         path = export_path(dataset)
         if not path.exists():
@@ -128,7 +113,10 @@ def make(task: str, render_mode: str | None) -> gym.Env:
     except ImportError:
         raise
     except Exception as error:  # Minari, its host and the dataset's environment each have errors of their own
-        raise gym.error.Error(f"cannot use this Minari dataset: {error}") from error
+        raise gym.error.Error(f"cannot use this Minari dataset: {str(error) or repr(error)}") from error
+    if misfit:
+        advice = f"Pass --dataset {path}, with an --env of your own that matches the recording, or with --env none"
+        raise gym.error.Error(f"{misfit}, so a score would mean nothing. {advice}")
     env = env or no_simulator.from_file(path)
     if isinstance(env.observation_space, gym.spaces.Dict):
         env = gym.wrappers.FlattenObservation(env)

@@ -41,9 +41,13 @@ def d4rl_cache() -> Path:
     return Path(os.getenv("D4RL_DATASET_DIR", "~/.d4rl/datasets")).expanduser()
 
 
+def own_mirrors() -> list[str]:
+    return os.getenv("D4RL_MIRROR", "").split()
+
+
 def download_d4rl(url: str) -> Path:
     host, name = url.replace("http:", "https:").rsplit("/", 1)
-    return download(d4rl_cache() / name, os.getenv("D4RL_MIRROR", "").split() or [host, D4RL_MIRROR])
+    return download(d4rl_cache() / name, own_mirrors() or [host, D4RL_MIRROR])
 
 
 def official_dataset(env_id: str, env: Env) -> Path:

@@ -1,7 +1,7 @@
 """Minari ids train on the dataset's episodes, and are scored in its environment."""
 
 import os
-import warnings
+import re
 from pathlib import Path
 
 import gymnasium as gym
@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import td3_bc
-from helpers import SMALL, read_evals, refusal
+from helpers import SMALL, python, read_evals, refusal
+from offline_tasks.robotics import allow_robotics
 
 SCRIPTS = ["td3_bc"]
 pytestmark = pytest.mark.filterwarnings("ignore:.*is set to None")
@@ -126,23 +127,75 @@ def test_a_dataset_without_an_environment_trains_without_a_score(script):
     assert [(row["step"], row["return_mean"]) for row in read_evals("run")] == [("0", ""), ("10", "")]
 
 
-def test_other_walls_in_the_evaluation_environment_are_named():
-    def maze(*row):
-        return gym.make("gymnasium_robotics:PointMaze_UMaze-v3", maze_map=[[1] * 5, [1, *row, 1], [1] * 5])
-
-    record(maze(0, 0, 0), "same-v0", eval_env=maze("r", 0, "g"))
-    record(maze(0, 0, 0), "other-v0", eval_env=maze(0, 0, 1))
-    with warnings.catch_warnings(record=True, action="always") as warned:
-        td3_bc.make_env("same-v0")
-        td3_bc.make_env("other-v0")
-    (message,) = (str(warning.message) for warning in warned if "was recorded with" in str(warning.message))
-    assert message.startswith("other-v0 was recorded with walls")
+U_MAZE = ["11111", "1g001", "11101", "1r001", "11111"]
 
 
-def test_a_wrapper_that_the_evaluation_environment_lacks_is_named():
-    record(gym.wrappers.RescaleObservation(gym.make("Pendulum-v1"), 0.0, 1.0), eval_env=gym.make("Pendulum-v1"))
-    with pytest.warns(UserWarning, match="wrappers .*RescaleObservation"):
-        td3_bc.make_env("mine/test-v0")
+def cells(rows):
+    return [[int(cell) if cell.isdigit() else cell for cell in row] for row in rows]
+
+
+def maze(rows, max_episode_steps=5, **options):
+    return gym.make("gymnasium_robotics:PointMaze_UMaze-v3", max_episode_steps, maze_map=cells(rows), **options)
+
+
+def test_a_maze_is_scored_with_its_own_cells_goals_and_step_limit():
+    record(maze(["11111", "10001", "11101", "10001", "11111"], reset_target=True), eval_env=maze(U_MAZE, 7))
+    spec = td3_bc.make_env("mine/test-v0").spec
+    assert (spec.kwargs["maze_map"], spec.max_episode_steps) == (cells(U_MAZE), 7)
+
+
+def test_an_evaluation_maze_that_is_upside_down_is_turned_back():
+    record(maze(U_MAZE), eval_env=maze(["11111", "100r1", "10111", "100g1", "11111"]))
+    with pytest.warns(UserWarning, match="turned to match"):
+        env = td3_bc.make_env("mine/test-v0")
+    assert env.unwrapped.maze.maze_map == cells(U_MAZE)
+
+
+def pendulum(wrapper=None, *arguments, **options):
+    env = gym.make("Pendulum-v1", max_episode_steps=5, **options)
+    return wrapper(env, *arguments) if wrapper else env
+
+
+MISFITS = {  # the cause, then the recording's and the evaluation's environment
+    "RescaleObservation": lambda: (pendulum(gym.wrappers.RescaleObservation, 0.0, 1.0), pendulum()),
+    "RescaleAction": lambda: (pendulum(), pendulum(gym.wrappers.RescaleAction, 0.0, 1.0)),
+    "NormalizeObservation": lambda: (pendulum(gym.wrappers.NormalizeObservation), None),
+    "g 3.0": lambda: (pendulum(g=3.0), pendulum()),
+    "walls": lambda: (maze(U_MAZE), maze(["11111", "1g001", "10001", "1r001", "11111"])),
+}
+
+
+@pytest.mark.parametrize("cause", MISFITS)
+def test_an_evaluation_environment_that_does_not_fit_the_recording_is_refused_with_a_way_on(cause):
+    recorded, scored = MISFITS[cause]()
+    record(recorded, eval_env=scored)
+    complaint = refusal(td3_bc, *SHORT, "--env", "mine/test-v0")
+    assert cause in complaint
+    td3_bc.main([*SHORT, "--env", "none", "--dataset", re.search(r"--dataset (\S+),", complaint)[1], "--anyway"])
+    assert read_evals("run")[-1]["step"] == "10"
+
+
+def test_a_spelt_out_default_and_a_wrapper_that_only_counts_are_no_difference():
+    record(pendulum(gym.wrappers.RecordEpisodeStatistics, g=10.0), eval_env=pendulum())
+    assert td3_bc.make_env("mine/test-v0").spec.id == "Pendulum-v1"
+
+
+def test_datasets_of_fetch_and_the_kitchen_build_their_environments_in_a_new_process():
+    allow_robotics("gymnasium_robotics:")
+    record(gym.make("FetchReach-v4", 3, disable_env_checker=True), "fetch-v0")
+    record(gym.make("FrankaKitchen-v1", 3, disable_env_checker=True, tasks_to_complete=["kettle"]), "kitchen-v0")
+    build = (
+        "import offline_tasks; print([offline_tasks.make(f'{n}-v0').reset()[0].shape for n in ('kitchen', 'fetch')])"
+    )
+    assert "[(73,), (16,)]" in python("-c", build)
+
+
+def test_an_error_without_a_message_is_named(monkeypatch):
+    def fail(*_, **__):
+        raise AssertionError
+
+    monkeypatch.setattr(minari, "load_dataset", fail)
+    assert "AssertionError" in refusal(td3_bc, *SHORT, "--env", "mine/test-v0")
 
 
 def test_the_real_door_dataset_trains(script, samples, monkeypatch, capsys):

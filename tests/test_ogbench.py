@@ -1,6 +1,9 @@
 """OGBench's tasks and files, against its own package."""
 
+import re
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -12,6 +15,7 @@ import gciql
 import iql
 import td3_bc
 from helpers import SMALL, TINY, answer, read_evals, refusal, train, write
+from offline_tasks import ogbench_tasks
 from plain_offline_rl.collecting import collect
 from plain_offline_rl.scoring import episodes
 
@@ -76,6 +80,7 @@ def test_the_oracle_follows_its_seed_and_crosses_the_maze(columns):
 def test_a_download_goes_to_ogbenchs_cache_once_and_whole(columns, serve, monkeypatch):
     body = write("served.npz", columns).read_bytes()
     cache = Path("~/.ogbench/data").expanduser()
+    monkeypatch.setattr(ogbench_tasks, "MIRROR", serve(answer(b"", 404))[0])
     for respond in (answer(body, sent=len(body) // 2), answer(b"<html>"), answer(b"", 404)):
         monkeypatch.setattr(ogbench.utils, "DATASET_URL", serve(respond)[0])
         assert f"save it as {cache / MAZE}.npz" in refusal(gciql, *SMALL)
@@ -88,6 +93,23 @@ def test_a_download_goes_to_ogbenchs_cache_once_and_whole(columns, serve, monkey
     assert asked == [f"/{MAZE}.npz"]
     assert (cache / f"{MAZE}.npz").read_bytes() == body
     assert read_evals("goals")[0]["normalized_score"] == read_evals("single")[0]["normalized_score"] == "0.0"
+
+
+@pytest.mark.parametrize("working", range(3))
+def test_the_users_mirror_the_official_host_and_its_mirror_are_tried_in_turn(serve, monkeypatch, working):
+    body = write("served.npz", {"actions": np.ones(3)}).read_bytes()
+    urls, asked = zip(*(serve(answer(body, 200 if i >= working else 503)) for i in range(3)), strict=True)
+    monkeypatch.setenv("D4RL_MIRROR", urls[0])
+    monkeypatch.setattr(ogbench_tasks, "MIRROR", urls[2])
+    assert ogbench_tasks.download(f"{urls[1]}/{MAZE}.npz").read_bytes() == body
+    assert list(asked) == [[f"/{MAZE}.npz"] * (i <= working) for i in range(3)]
+
+
+def test_on_a_python_without_ogbenchs_wheels_the_error_names_one_with_them(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ogbench", None)
+    monkeypatch.delitem(sys.modules, "offline_tasks.ogbench_tasks")
+    monkeypatch.setattr("offline_tasks.sys", SimpleNamespace(version_info=(3, 13, 0)))
+    assert "Python 3.12 or older" in refusal(gciql, *TINY, "--env", MAZE)
 
 
 def test_the_score_is_the_share_of_the_five_goals_that_are_reached():
@@ -128,6 +150,7 @@ def test_an_episode_follows_its_seed_and_leaves_numpys_generator_alone(task):
     [
         (gciql, "visual-antmaze-medium-navigate-v0", "images"),
         (gciql, "powderworld-easy-play-v0", "images"),
+        (gciql, "pointmaze-medium-navigate-oraclerep-v0", f"oraclerep-v0: its goals .* use {MAZE}"),
         (gciql, SINGLE, "sets goals"),
         (gciql, "hopper-medium-v2", "sets goals"),
         (td3_bc, MAZE, "needs gciql.py"),
@@ -135,4 +158,4 @@ def test_an_episode_follows_its_seed_and_leaves_numpys_generator_alone(task):
     ],
 )
 def test_a_task_of_the_wrong_kind_is_refused(module, task, cause):
-    assert cause in refusal(module, *TINY, "--env", task)
+    assert re.search(cause, refusal(module, *TINY, "--env", task))
