@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from plain_offline_rl.aliases import Env
+from plain_offline_rl.tasks.masks import check_masks
 
 
 class DiscreteTask(gym.Wrapper):
@@ -15,6 +16,8 @@ class DiscreteTask(gym.Wrapper):
     def __init__(self, env: Env, slip: float) -> None:
         super().__init__(env)
         self.slip = slip
+        kinds = type(env.unwrapped).__mro__
+        self.is_taxi = any(kind.__name__ == "TaxiEnv" for kind in kinds)  # whose mask is only a hint
         self.action_count = int(env.action_space.n)
         self.first_action = int(env.action_space.start)
         self.action_space = gym.spaces.Discrete(self.action_count)
@@ -40,10 +43,14 @@ class DiscreteTask(gym.Wrapper):
 
     def reset(self, **options: Any) -> tuple:
         obs, info = self.env.reset(**options)
+        if not self.is_taxi:
+            check_masks(obs, info)
         return self.observe(obs), info
 
     def step(self, action: Any) -> tuple:
         if self.slip and self.np_random.random() < self.slip:
             action = self.np_random.integers(self.action_count)
-        obs, *rest = self.env.step(self.first_action + int(action))
-        return self.observe(obs), *rest
+        obs, reward, terminated, truncated, info = self.env.step(self.first_action + int(action))
+        if not (self.is_taxi or terminated or truncated):
+            check_masks(obs, info)
+        return self.observe(obs), reward, terminated, truncated, info

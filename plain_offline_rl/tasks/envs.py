@@ -6,9 +6,11 @@ from typing import Any
 import gymnasium as gym
 import mujoco
 import numpy as np
+from torch import Tensor
 
 import offline_tasks
 from offline_tasks.no_simulator import within_float32
+from offline_tasks.robotics import allow_robotics
 from plain_offline_rl.aliases import Checkpoint, Env, Row
 from plain_offline_rl.errors import require
 
@@ -23,16 +25,23 @@ def rendering(render_mode: str | None) -> Row:
     return {"render_mode": render_mode} if render_mode else {}
 
 
+def check_continuous(actions: gym.Space) -> None:
+    advice = "give the task a Box of floats, and round the action in its step"
+    require(np.issubdtype(actions.dtype, np.floating), f"needs continuous actions, not {actions}: {advice}")
+
+
 def check_spaces(actions: gym.Space, *observations: gym.Space) -> None:
     for space in (*observations, actions):
         require(isinstance(space, gym.spaces.Box) and len(space.shape) == 1, f"needs flat Box spaces, not {space}")
     require(isinstance(actions, gym.spaces.Box) and actions.is_bounded(), "needs bounded actions")
+    check_continuous(actions)
 
 
 def make_env(env_id: str, render_mode: str | None = None) -> Env:
     quiet_mujoco()
     env: Env
     if env_id in gym.registry or ":" in env_id:
+        allow_robotics(env_id)
         env = gym.make(env_id, disable_env_checker=True, **rendering(render_mode))  # it breaks if `reset` tries twice
     else:
         env = offline_tasks.make(env_id, render_mode)
@@ -40,6 +49,12 @@ def make_env(env_id: str, render_mode: str | None = None) -> Env:
     if env.action_space.dtype == np.float64:
         env.action_space = within_float32(env.action_space.low, env.action_space.high, np.float64)
     return env
+
+
+def give_locked_actions_a_unit(scaling: dict[str, Tensor]) -> None:
+    """An action with equal bounds has no range to divide by. `action_limits` still holds the policy to its value."""
+    radius = scaling["action_radius"]
+    scaling["action_radius"] = radius.where(radius > 0, 1)
 
 
 def time_limit(env: Env) -> int:

@@ -10,7 +10,8 @@ import numpy as np
 
 from plain_offline_rl.aliases import Arrays, Row, Script
 from plain_offline_rl.errors import require
-from plain_offline_rl.tasks.envs import rendering
+from plain_offline_rl.tasks.envs import check_continuous, rendering
+from plain_offline_rl.tasks.masks import check_masks
 
 UNKNOWN_ID = "is neither MODULE:parallel_env nor a task of mpe2, such as simple_spread_v4"
 
@@ -41,10 +42,15 @@ class VectorTask:
             vectors[name] = np.array(vector, np.float32)
         return vectors
 
+    def check_players(self, observations: dict, infos: dict) -> None:
+        for name in self.agents:
+            check_masks(observations.get(name), infos.get(name))
+
     def reset(self, **options: Any) -> tuple:
         observations, infos = self.task.reset(**options)
         self.agents = [*self.task.agents]
         self.steps = 0
+        self.check_players(observations, infos)
         return self.as_vectors(observations), infos
 
     def step(self, actions: dict) -> tuple:
@@ -53,6 +59,7 @@ class VectorTask:
         self.steps += 1
         over = all(terminations.get(name) or truncations.get(name) for name in self.task.agents)
         self.agents = [] if over or self.steps == self.limit else [*self.task.agents]
+        self.check_players(observations, infos)
         rewards = {name: np.array(reward, float).item() for name, reward in rewards.items()}
         return self.as_vectors(observations), rewards, terminations, truncations, infos
 
@@ -67,6 +74,7 @@ def find_shape(script: Script, task: VectorTask, name: Any) -> Row:
         return shape | {"actions": count, "choices": [count], "first": int(space.start)}
     fits = isinstance(space, gym.spaces.Box) and len(space.shape) == 1 and space.is_bounded()
     require(fits, f"needs Discrete or flat, bounded Box actions, but {name} has {space}")
+    check_continuous(space)
     if type(task.unwrapped).__module__.startswith("mpe2."):
         return script.particle_shape(task, name)
     return shape | {"actions": space.shape[0], "choices": [], "low": space.low.tolist(), "high": space.high.tolist()}
@@ -95,6 +103,7 @@ def make_team_task(script: Script, env_id: str, render_mode: str | None, limit: 
     module = importlib.import_module(env_id.removesuffix(":parallel_env"))
     require(hasattr(module, "parallel_env"), f"{module.__name__} has no parallel_env")
     task = VectorTask(module.parallel_env(**rendering(render_mode)), limit)
+    task.reset(seed=0)  # so that an action mask is refused before training
     return task, Shapes(script, task)
 
 
