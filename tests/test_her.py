@@ -133,8 +133,9 @@ def test_tasks_that_break_its_assumptions_are_refused(monkeypatch):
     assert "--clip-target False" in refusal(her, "--env", "toys:ReachForBonus-v0")
     assert run_tiny(her, "--env toys:ReachForBonus-v0 --clip-target False")["evals"][-1]["step"] == 120
     assert "--clip-target False" in refusal(her, "--env", "toys:Reach-v0", "--discount", 1)
-    monkeypatch.setattr(toys.Reach, "compute_reward", lambda *_: -1.0)
-    assert "must take batches" in refusal(her, "--env", "toys:Reach-v0")
+    monkeypatch.setattr(toys.Reach, "compute_reward", lambda _, reached, goal, info: info["reward"])
+    monkeypatch.setattr(toys.Reach, "step", lambda env, _: (env.observe(), -1.0, False, False, {}))
+    assert "must take an empty info" in refusal(her, "--env", "toys:Reach-v0")
 
 
 def test_a_task_without_a_step_limit_needs_the_flag():

@@ -22,7 +22,7 @@ ROBOTICS = r"(gymnasium_robotics:)?(Fetch|HandReach|HandManipulate|PointMaze_|An
 KINDS = {  # of the ids that Gymnasium does not know by itself
     r"[a-z_]+_v\d+|.+:parallel_env": "several agents",
     ROBOTICS: "goals",
-    r"(?!antmaze-\w+-play)[a-z0-9-]+-(navigate|stitch|explore|play|noisy)-v0": "goals but no rewards",
+    r"(?!antmaze-\w+-play)[a-z0-9-]+-(navigate|stitch|explore|play|noisy)(-oraclerep)?-v0": "goals but no rewards",
     r"(legacy/|d4rl/)?[a-z0-9]+(-[a-z]+)+-v\d": "continuous actions",
 }
 
@@ -49,7 +49,7 @@ def make_checked_task(script: Script, args: Args, render_mode: str | None = None
     try:
         if re.fullmatch(ROBOTICS, args.env):  # or else it would crash before a script can see its spaces
             quiet_mujoco()
-            load_robotics()
+            load_robotics(args.env)
         with explaining_particle_ids():
             env = script.make_task(args, render_mode)
         require(script.PAPER != "her" or time_limit(env), "has no step limit: give --max-episode-steps")
