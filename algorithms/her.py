@@ -170,14 +170,15 @@ class Normalizer(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.count = nn.Buffer(torch.ones((), dtype=torch.float64))  # the authors start at one
-        self.sums = nn.Buffer(torch.zeros(size, dtype=torch.float64))
-        self.squares = nn.Buffer(torch.zeros(size, dtype=torch.float64))
+        with torch.device("cpu"):  # as not every device has float64
+            self.count = nn.Buffer(torch.ones((), dtype=torch.float64))  # the authors start at one
+            self.sums = nn.Buffer(torch.zeros(size, dtype=torch.float64))
+            self.squares = nn.Buffer(torch.zeros(size, dtype=torch.float64))
         self.mean = nn.Buffer(torch.zeros(size))
         self.std = nn.Buffer(torch.ones(size))
 
     def feed(self, x: Tensor) -> None:
-        x = x.clamp(-200, 200).double()
+        x = x.clamp(-200, 200).cpu().double()
         self.count.add_(len(x))
         self.sums.add_(x.sum(0))
         self.squares.add_(x.square().sum(0))

@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 
 from plain_offline_rl.errors import require
+from plain_offline_rl.streams import escape_unprintable
 
 COMMANDS = {  # the module of each, and what it does
     "fork": ("forking.fork", "write out one of the algorithm scripts, to run or to edit"),
@@ -20,6 +21,7 @@ COMMANDS = {  # the module of each, and what it does
 
 
 def main(argv: list[str] | None = None) -> None:
+    escape_unprintable()
     word, *flags = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if word in ("-h", "--help"):
         print("usage: plain-offline-rl COMMAND [--help]\n")

@@ -65,7 +65,8 @@ def stop(processes: list[subprocess.Popen[bytes]]) -> None:
     """Give them a moment to close their W&B runs. Killing is safe too, as a run resumes from its last checkpoint."""
     with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
         for process in processes:
-            process.send_signal(signal.SIGINT)
+            if sys.platform != "win32":  # which cannot send this, but passes Ctrl-C to all processes of a console
+                process.send_signal(signal.SIGINT)
         for process in processes:
             process.wait(10)
     for process in processes:
