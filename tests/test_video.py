@@ -59,11 +59,11 @@ def test_training_works_with_a_renderer_chosen_in_the_shell(script):
 
 def test_without_a_renderer_the_error_says_what_to_install(headless):
     train(td3_bc)
-    Path("mine.py").write_text("import sys, td3_bc\nsys.modules['mujoco.osmesa'] = None\ntd3_bc.main()")
-    command = [sys.executable, "mine.py", "--evaluate", "run/last.pt", "--capture-video"]
-    done = subprocess.run(
-        command, env=headless | {"PYTHONPATH": str(Path(td3_bc.__file__).parent)}, capture_output=True
-    )
+    Path("libraries").mkdir()
+    for version in ["", *(f".{number}" for number in range(10))]:
+        Path(f"libraries/libOSMesa.so{version}").touch()  # which hides the system's, and cannot be loaded
+    command = [sys.executable, td3_bc.__file__, "--evaluate", "run/last.pt", "--capture-video"]
+    done = subprocess.run(command, env=headless | {"LD_LIBRARY_PATH": "libraries"}, capture_output=True)
     assert done.returncode == 1
     assert b"apt install libosmesa6" in done.stderr
     assert b"Traceback" not in done.stderr

@@ -1,7 +1,7 @@
 """--evaluate and --capture-video."""
 
-import importlib
 import os
+import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +19,14 @@ from plain_offline_rl.scoring.episodes import describe
 from plain_offline_rl.tasks.envs import check_sizes
 from plain_offline_rl.tasks.kinds import make_checked_task
 from plain_offline_rl.training.tracking import tracked
+
+OPEN_RENDERER = """
+import mujoco
+context = mujoco.GLContext(8, 8)
+context.make_current()
+mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 100).free()
+context.free()
+"""
 
 
 def picture_source(env: Env) -> Any:
@@ -46,16 +54,21 @@ class Camera(gym.Wrapper):
         self.source.close()
 
 
+def check_renderer(backend: str) -> None:
+    """In another process, as a missing library shows only once it is used, and then prints tracebacks or crashes."""
+    trial = subprocess.run([sys.executable, "-c", OPEN_RENDERER], capture_output=True)
+    advice = "Without a screen, install OSMesa (apt install libosmesa6) or set MUJOCO_GL=egl"
+    require(trial.returncode == 0, f"cannot render with {backend}. {advice}")
+
+
 def record_video(script: Script, policy: Policy, args: Args, path: Path) -> None:
     """Of the first episode of the script's own evaluation."""
     headless = sys.platform == "linux" and not os.getenv("DISPLAY")
     backend = os.environ.setdefault("MUJOCO_GL", "osmesa" if headless else "glfw")
-    advice = "Without a screen, install OSMesa (apt install libosmesa6) or set MUJOCO_GL=egl"
     faults = OSError, ValueError, RuntimeError, gym.error.Error
     with blame(path, faults), Camera(script.make_task(args, "rgb_array")) as camera:
         if hasattr(camera.unwrapped, "model"):  # of MuJoCo
-            with blame(f"cannot render. {advice}", Exception):
-                importlib.import_module(f"mujoco.{backend}")
+            check_renderer(backend)
         with patch.object(script, "make_task", lambda *_: camera):
             script.evaluate(policy, replace(args, eval_episodes=1))
         fps = camera.source.metadata.get("render_fps", 10)
