@@ -35,6 +35,21 @@ def test_a_video_is_written_beside_the_checkpoint_and_logged(headless):
     assert logged.read_bytes() == video.read_bytes()
 
 
+ONE_ARM_STEP = """
+import gymnasium as gym, numpy as np, pathlib, td3_bc
+from plain_offline_rl.scoring.checkpoint import record_video
+td3_bc.make_task = lambda args, mode=None: gym.wrappers.TimeLimit(td3_bc.make_env(args.env, mode), 1)
+args = td3_bc.Args(env="cube-single-play-singletask-v0")
+record_video(td3_bc, lambda obs: np.zeros((1, 5)), args, pathlib.Path("arm.mp4"))
+"""
+
+
+@pytest.mark.usefixtures("osmesa")
+def test_a_task_that_uses_mujocos_own_renderer_is_filmed(headless):
+    python("-c", ONE_ARM_STEP, env=headless)
+    assert imageio.mimread("arm.mp4")[0].std() > 10
+
+
 FAR_AWAY = """
 import numpy as np, td3_bc
 for task in ["hopper-medium-v2", "walker2d-medium-v0", "ant-medium-v2"]:

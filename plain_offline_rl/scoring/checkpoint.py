@@ -1,5 +1,6 @@
 """--evaluate and --capture-video."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from unittest.mock import patch
 
 import gymnasium as gym
 import imageio
+import mujoco
 import wandb
 
 from plain_offline_rl.aliases import Args, Checkpoint, Env, Policy, Row, Script
@@ -61,6 +63,11 @@ def check_renderer(backend: str) -> None:
     require(trial.returncode == 0, f"cannot render with {backend}. {advice}")
 
 
+def renew_renderer() -> None:
+    """`mujoco.Renderer`, which OGBench's arms use, goes by $MUJOCO_GL as it was when MuJoCo was imported."""
+    importlib.reload(sys.modules[mujoco.Renderer.__module__].gl_context)
+
+
 def record_video(script: Script, policy: Policy, args: Args, path: Path) -> None:
     """Of the first episode of the script's own evaluation."""
     headless = sys.platform == "linux" and not os.getenv("DISPLAY")
@@ -69,6 +76,7 @@ def record_video(script: Script, policy: Policy, args: Args, path: Path) -> None
     with blame(path, faults), Camera(script.make_task(args, "rgb_array")) as camera:
         if hasattr(camera.unwrapped, "model"):  # of MuJoCo
             check_renderer(backend)
+            renew_renderer()
         with patch.object(script, "make_task", lambda *_: camera):
             script.evaluate(policy, replace(args, eval_episodes=1))
         fps = camera.source.metadata.get("render_fps", 10)
