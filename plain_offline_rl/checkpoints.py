@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from plain_offline_rl.aliases import Agent, Checkpoint, Script
 from plain_offline_rl.errors import InputError, blame, require
 from plain_offline_rl.migrations import complete_checkpoint
+from plain_offline_rl.probes import check_probe
 from plain_offline_rl.scripts import SCRIPTS, find_script, import_script, our_script
 
 FORMAT = 1
@@ -38,6 +39,13 @@ def script_name(script: Script) -> str:
 
 
 def load_checkpoint(script: Script, path: str | Path) -> Checkpoint:
+    """One that fits this script, and that gives the policy in it that was trained."""
+    checkpoint = load_weights(script, path)
+    check_probe(script, checkpoint, Path(path))
+    return checkpoint
+
+
+def load_weights(script: Script, path: str | Path) -> Checkpoint:
     """One that fits this script."""
     checkpoint = read_checkpoint(path)
     unknown = checkpoint["args"].keys() - vars(script.Args())

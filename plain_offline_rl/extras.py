@@ -9,9 +9,10 @@ import torch._dynamo  # noqa: F401, before mujoco, as Triton crashes if MUJOCO_G
 from torch import Tensor
 
 import offline_tasks
-from plain_offline_rl import checkpoints, downloads
-from plain_offline_rl.aliases import Agent, Args, Checkpoint, Env, Policy, Row
+from plain_offline_rl import checkpoints, downloads, streams
+from plain_offline_rl.aliases import Agent, Args, Arrays, Checkpoint, Env, Policy, Row, Script
 from plain_offline_rl.scoring import checkpoint, episodes
+from plain_offline_rl.sources import read_source
 from plain_offline_rl.tasks import datasets, discrete, envs, goals, teams
 from plain_offline_rl.training import checks, flags, log_checks, own_tasks, records, speed, warm_start
 
@@ -25,17 +26,19 @@ class LiveScript:
 
 class Extras:
     def __init__(self, names: dict[str, Any]) -> None:
-        self.script = LiveScript(names)
-        self.source = Path(names["__file__"]).read_bytes()  # now, as the file may be edited while it runs
+        self.script: Script = LiveScript(names)
+        self.source = read_source(Path(names["__file__"]))  # now, as the file may be edited while it runs
         self.anyway = False
+        self.args: Args | None = None  # those of the latest command line
 
     # Other tasks and files
     make_env = staticmethod(envs.make_env)
-    make_goal_env = staticmethod(goals.make_goal_env)
     discrete_task = staticmethod(discrete.DiscreteTask)
     without_simulator = staticmethod(offline_tasks.without_simulator)
-    load_dataset = staticmethod(datasets.load_dataset)
     in_agent_units = staticmethod(own_tasks.in_agent_units)
+
+    def load_dataset(self, path: str | Path, env: Env) -> Arrays:
+        return datasets.load_dataset(path, env, for_goals=getattr(self.script.Agent, "takes_goals", False))
 
     def adapt(self, data: dict[str, Tensor], env: Env, checkpoint: Checkpoint) -> dict[str, Tensor]:
         """For a user's own task or log: check it, keep its names, and choose the units of what the agent sees."""
@@ -44,8 +47,12 @@ class Extras:
             checkpoint |= {key: attributes[key] for key in ("observation_names", "action_names") if key in attributes}
             if "blank_result" in env.metadata and not self.anyway:
                 log_checks.check_log(data, attributes, checkpoint)
+        envs.give_locked_actions_a_unit(checkpoint["scaling"])
         own_tasks.choose_units(data, checkpoint)
         return own_tasks.in_agent_units(data, checkpoint)
+
+    def make_goal_env(self, env_id: str, render_mode: str | None, limit: int | None) -> Env:
+        return goals.make_goal_env(env_id, render_mode, limit, self.args)
 
     def make_team_task(self, env_id: str, render_mode: str | None, limit: int | None) -> tuple[Any, dict[Any, Row]]:
         return teams.make_team_task(self.script, env_id, render_mode, limit)
@@ -73,8 +80,9 @@ class Extras:
 
     def cli(self, _: type, args: list[str] | None, default: Args, description: str | None = None) -> Args:
         """It stands in for `tyro.cli`."""
-        parsed, self.anyway = flags.parse(self.script, args, default, description)
-        return parsed
+        streams.escape_unprintable()
+        self.args, self.anyway = flags.parse(self.script, args, default, description)
+        return self.args
 
     def load_checkpoint(self, path: str | Path) -> Checkpoint:
         return checkpoints.load_checkpoint(self.script, path)

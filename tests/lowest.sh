@@ -8,5 +8,5 @@ python3 -m venv --system-site-packages "$scratch" # so that a PyTorch that is th
 source "$scratch/bin/activate"
 sed -n '/^dependencies/,/^\[project.scripts\]/p' pyproject.toml | grep -o '"[^"]*=[0-9][^"]*"' | sed 's/"//g; s/>=/==/' >"$scratch/lowest.txt"
 pip install --quiet -r "$scratch/lowest.txt" --editable . hypothesis pytest
-tests=(tests/test_{algorithms,alone,convert,datasets,downloads,evaluation,export,layouts,lost_work,minari,ogbench,physics,report,resume,tracking,video}.py)
+tests=(tests/test_{algorithms,alone,convert,convert_files,convert_episodes,datasets,downloads,evaluation,export,layouts,lost_work,minari,ogbench,physics,report,resume,tracking,video}.py)
 pytest "${tests[@]}" -k "not qlearning_dataset and not d4rl_package and not precision" "$@" # those need d4rl, or PyTorch 2.11

@@ -18,6 +18,7 @@ from helpers import (
     random_columns,
     random_tensors,
     refusal,
+    spaces,
     write,
 )
 from traces import replay
@@ -162,6 +163,13 @@ def test_actor_goals_are_later_in_the_trajectory(row, shares):
     batch, start = goals_of_one_row(row)
     counts = (batch["actor_goals"] - start).long().bincount()
     assert (counts / counts.sum()).tolist() == pytest.approx(shares, abs=0.013)
+
+
+def test_gciql_never_bootstraps_from_another_episode():
+    columns = random_columns(obs_dim=1) | {"observations": np.arange(60)}  # 10 x episode + t
+    data, _ = load_tensors(gciql, write("data.npz", columns), gciql.Args(device="cpu"), spaces(obs_dim=1))
+    assert torch.equal(data["observations"] // 10, data["next_observations"] // 10)
+    assert torch.equal((data["next_observations"] - data["observations"])[:, 0], 1 - data["terminals"])
 
 
 def test_actor_goals_may_be_any_row():

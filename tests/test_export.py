@@ -66,8 +66,7 @@ def test_a_fork_is_exported_with_its_own_actor():
     assert "--script" in refusal(export, "run/last.pt", *OUT)
     export.main(["run/last.pt", "--script", "mine.py", *OUT])
     assert_acts_as(mine.load_policy("run/last.pt"), 11)
-    with pytest.warns(UserWarning, match="differs from the run's source-"):
-        export.main(["run/last.pt", "--script", td3_bc.__file__, *OUT])
+    assert "other actions" in refusal(export, "run/last.pt", "--script", td3_bc.__file__, *OUT)
 
 
 def test_an_export_that_disagrees_is_not_written():

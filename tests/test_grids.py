@@ -1,6 +1,7 @@
 """Real small sweeps of a fork: grids, edits, and folders of the first release."""
 
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -15,6 +16,7 @@ from plain_offline_rl.files import read_csv
 from plain_offline_rl.reporting import report
 from plain_offline_rl.scripts import import_script
 from plain_offline_rl.sweeping import sweep
+from plain_offline_rl.sweeping.plan import grid_points
 
 ON_DEMO = ["--out", "out", "--envs", "hopper-medium-v2", "--datasets", str(DEMO)]
 MINE = ["--scripts", "mine.py", *ON_DEMO]
@@ -187,3 +189,22 @@ def test_an_extended_run_with_a_schedule_is_not_averaged_with_whole_ones():
     train(iql, "--seed", 1, "--max-timesteps", 10, folder="out/extended")
     train(iql, "--seed", 1, "--resume", folder="out/extended")
     assert [*table()] == ["iql", "iql extended_from=10"]
+
+
+@pytest.mark.parametrize("values", ["(64,32),(8,4)", "[64, 32], (8, 4)"])
+def test_a_grid_takes_tuples_in_either_brackets(values):
+    assert [re.findall(r"\d+", point["a"]) for point in grid_points([f"a={values}"])] == [["64", "32"], ["8", "4"]]
+
+
+def test_an_edit_to_a_file_that_a_fork_imports_stops_the_sweep():
+    Path("nets").mkdir()
+    Path("nets/sizes.py").write_text("WIDTH = 1")
+    Path("my_losses.py").write_text("from nets import sizes")
+    Path("mine.py").write_text(Path(iql.__file__).read_text().replace("import copy\n", "import copy, my_losses\n"))
+    flags = f"--out out --scripts mine.py --envs hopper-medium-v2 --datasets {DEMO} --seeds 0 --".split()
+    flags += [*SMALL, "--max-timesteps", "2"]
+    sweep.main(flags)
+    Path("nets/sizes.py").write_text("WIDTH = 1  # a comment")
+    sweep.main(flags)
+    Path("nets/sizes.py").write_text("WIDTH = 2")
+    assert "--on-edit" in refusal(sweep, *flags)

@@ -58,6 +58,10 @@ def episodes(lengths):
 def test_every_layout_gives_the_same_transitions(lengths, layout, next_key, flag_type, name):
     core, ends = episodes(lengths)
     columns = core | {key: ends[kind].astype(flag_type) for key, kind in layout.items()}
+    if "not terminated" in layout.values() and ends["terminated"].mean() > 0.5:
+        with pytest.raises(ValueError, match="0 in most rows"):
+            td3_bc.load_dataset(write(name, columns), spaces(1, 1, limit=LIMIT))
+        return
     kept = np.ones(sum(lengths), bool)
     if next_key:
         columns[next_key] = core["observations"] + 1
@@ -91,13 +95,60 @@ def test_a_task_with_no_limit_counts_none():
         )
 
 
-@pytest.mark.parametrize("key", ["obs2", "NextState", "TimeLimit.truncated", "is_last", "episode_starts", "terminated"])
-def test_an_unused_key_that_looks_like_a_flag_or_a_next_observation_is_named(key):
-    columns = random_columns() | {"qpos": np.zeros(60), "infos/goal": np.zeros(60)}
-    with warnings.catch_warnings(action="error"):
-        td3_bc.load_dataset(write("data.npz", columns), spaces())
-    with pytest.warns(UserWarning, match=f"key '{key}' is not used"):
-        td3_bc.load_dataset(write("data.npz", columns | {key: np.zeros(60)}), spaces())
+@pytest.mark.parametrize("key", ["Timeouts", "TimeLimit.truncated", "is_last", "episode_starts", "terminated"])
+def test_an_unused_flag_is_refused_if_it_marks_other_rows_than_the_ends(key):
+    columns = random_columns() | {"qpos": np.zeros(60), "infos/goal": np.zeros(60), "contact": np.arange(60) % 2}
+    ends = columns["terminals"] | columns["timeouts"]
+    for harmless in (ends, ~ends, np.roll(ends, 1), np.zeros(60)):
+        with warnings.catch_warnings(action="error"):
+            td3_bc.load_dataset(write("data.npz", columns | {key: harmless}), spaces())
+    path = write("data.h5", columns | {key: ends | (np.arange(60) == 14)})
+    assert f"'{key}' marks row 14" in refusal(td3_bc, *TINY, "--dataset", path)
+
+
+def test_unused_next_observations_are_refused_if_the_following_rows_are_not_those():
+    columns = random_columns()
+    td3_bc.load_dataset(write("data.npz", columns | {"obs2": np.roll(columns["observations"], -1, 0)}), spaces())
+    path = write("data.npz", columns | {"obs2": random_columns(seed=1)["observations"]})
+    assert "'obs2' looks like next observations" in refusal(td3_bc, *TINY, "--dataset", path)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+@given(length=st.integers(20, 80), limit=st.sampled_from([None, 20, 40, 80]))
+@pytest.mark.filterwarnings("ignore:.*no 'timeouts'")
+def test_guessed_time_limits_never_lead_across_a_reset(length, limit):
+    step = np.tile(np.arange(length), 5)
+    columns = random_columns(len(step), 1, 1) | {"observations": step + 1, "terminals": 0 * step}
+    del columns["timeouts"]
+    path = write("data.npz", columns)
+    if limit and length % limit == 0:
+        data = td3_bc.load_dataset(path, spaces(1, 1, limit=limit))
+        np.testing.assert_array_equal(data["next_observations"], data["observations"] + 1)
+    else:
+        with pytest.raises(ValueError, match="observations jump"):
+            td3_bc.load_dataset(path, spaces(1, 1, limit=limit))
+
+
+@pytest.mark.parametrize(
+    ("masks", "dropped", "cause"),
+    [
+        ({"mask": np.ones(60)}, [], "'mask' goes on in row 9"),
+        ({"masks": np.ones(60)}, [], "'masks' goes on in row 9"),
+        ({"masks": np.ones(60)}, ["timeouts"], "'masks' goes on in row 9"),
+        ({"mask": np.arange(60) < 55}, [], "'mask' is 0 in row 55"),
+        ({"masks": np.arange(60) % 10 == 9}, ["terminals"], "0 in most rows"),
+    ],
+)
+def test_masks_that_mean_something_else_are_refused(script, masks, dropped, cause):
+    columns = {key: column for key, column in random_columns().items() if key not in dropped}
+    assert cause in refusal(script, *TINY, "--dataset", write("data.npz", columns | masks))
+
+
+@pytest.mark.parametrize("factors", [3, [1, 100, 1]])
+def test_actions_in_other_units_are_refused(script, factors):
+    columns = random_columns()
+    path = write("data.npz", columns | {"actions": factors * columns["actions"]})
+    assert "other units" in refusal(script, *TINY, "--dataset", path)
 
 
 @pytest.mark.parametrize("unfilled", [1, 500])

@@ -1,5 +1,7 @@
 """A run replaces only files that are its own, and says how to go on when it is stopped."""
 
+import errno
+import os
 import signal
 import subprocess
 import sys
@@ -82,3 +84,29 @@ def test_a_failed_write_gets_one_line(command, monkeypatch):
     assert done.stderr.startswith("error: ")
     assert done.stderr.count("\n") == 1
     assert not list(Path().rglob("*.partial"))
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, 524])
+def test_a_file_system_without_locks_trains_and_resumes(script, monkeypatch, number, capsys):
+    def flock(*_):
+        raise OSError(number, "no locks")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    Path("run").mkdir()
+    Path("run/.run.lock").write_text("1\nanother-node\n")  # as a killed run leaves it
+    assert train(script)["evals"][-1]["step"] == 20
+    assert "no locks" in capsys.readouterr().out
+
+
+def test_evaluations_that_a_spreadsheet_holds_open_stop_nothing(script, monkeypatch):
+    def replace(source, target, real=os.replace):
+        if Path(target).suffix == ".csv" and Path(target).exists():
+            raise PermissionError(13, "Access is denied")
+        real(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", replace)
+        with pytest.warns(UserWarning, match="--resume"):
+            assert train(script)["evals"][-1]["step"] == 20
+    script.main(RESUME)
+    assert len(read_evals("run")) == 3

@@ -64,7 +64,8 @@ def test_training_gives_the_released_weights_bit_for_bit_and_resumes_a_released_
     runs = released_runs / script.PAPER
     expected = read_checkpoint(runs / "whole/last.pt")
     flags = [*FULL_SIZE, *task_flags(script)]
-    assert_same_run(train(script, *flags, folder="new"), expected)
+    papers = ["--normalize", expected["args"]["normalize"]] if task_flags(script) else []  # its test task has no paper
+    assert_same_run(train(script, *flags, *papers, folder="new"), expected)
     shutil.copytree(runs / "half", "run")
     resumed = train(script, *flags, "--resume")
     assert [part["step"] for part in resumed["parts"]] == [0, 10]

@@ -10,7 +10,7 @@ import pytest
 
 import iql
 import td3_bc
-from helpers import files_limited_to, train
+from helpers import files_limited_to, stopping_at, train
 from plain_offline_rl.files import read_csv
 from plain_offline_rl.reporting.cells import PUBLISHED
 from plain_offline_rl.reporting.estimates import improvement, interval, iqm
@@ -276,3 +276,33 @@ def test_the_bootstrap_draws_within_datasets():
     assert interval(iqm, [np.zeros(4), np.full(4, 10.0)]) == (5, 5)
     coins = [np.repeat([0.0, 1.0], 50)]  # their mean is binomial, with 2.5% below 0.40 and above 0.60
     assert interval(lambda scores: scores[0].mean(), coins) == pytest.approx((0.40, 0.60), abs=0.011)
+
+
+def test_every_method_is_compared_with_one_baseline():
+    for beta in (3, 1, 10):
+        fake_run([0, beta], iql, beta=beta)
+    table()
+    pairs = re.findall(r"P\((.*) improves on (.*)\) \| ([\d.]+)", Path("out/table.md").read_text())
+    assert pairs == [("iql beta=1", "iql", "0.00"), ("iql beta=10", "iql", "1.00")]
+
+
+def test_seeds_that_each_start_from_their_own_checkpoint_are_one_method():
+    for seed in range(3):
+        fake_run([0, seed], seed=seed, init_from=f"runs/{'abc'[seed]}/last.pt")
+        for parent in ("long", "short"):
+            fake_run([0, seed], iql, seed=seed, init_from=f"{parent}/seed-{seed}/last.pt")
+    methods = {method: row["seeds"] for (_, method), row in table().items()}
+    assert methods == {"td3_bc": "3"} | {f"iql init_from={name}/seed-N/last.pt": "3" for name in ("long", "short")}
+
+
+def test_a_run_counts_without_its_evals_csv_and_while_it_is_made_longer(capsys):
+    score = train(td3_bc, folder="out/run")["evals"][-1]["normalized_score"]
+    Path("out/run/evals.csv").unlink()
+    assert [float(row["mean"]) for row in table().values()] == [score]
+    with stopping_at(td3_bc, 35):
+        train(td3_bc, "--resume", "--max-timesteps", 50, folder="out/run")
+    assert [float(row["mean"]) for row in table().values()] == [score]
+    longer = train(td3_bc, "--resume", "--max-timesteps", 50, folder="out/run")["evals"][-1]["normalized_score"]
+    fake_run([0, 1]).joinpath("config.json").write_text("")
+    assert [float(row["mean"]) for row in table().values()] == [longer]
+    assert "config.json" in capsys.readouterr().err

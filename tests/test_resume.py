@@ -99,8 +99,9 @@ def test_a_longer_run_of_td3_bc_equals_one_long_run():
     assert_same_run(train(td3_bc, "--max-timesteps", 50, "--resume"), train(td3_bc, "--max-timesteps", 50, folder="a"))
 
 
-def test_a_longer_run_of_iql_follows_the_longer_schedule(capsys):
+def test_a_longer_run_of_iql_follows_the_longer_schedule_unless_that_leaves_no_rate(capsys):
     train(iql)
+    assert "2.0% of the learning rate" in refusal(iql, *RESUME, "--max-timesteps", 22)
     with stopping_at(iql, 31):
         train(iql, "--max-timesteps", 60, "--resume")
     assert "any schedule follows the new length" in capsys.readouterr().out
@@ -125,11 +126,18 @@ def test_a_run_starts_from_anothers_weights_and_scaling_but_keeps_its_own_rates(
     assert scores(whole)[0] == scores(source)[-1] | {"step": 0}
     assert whole["optimizers"]["critic_optimizer"]["param_groups"][0]["lr"] == 0.01
     assert f"--activation {script.Args.activation}" in refusal(script, *TINY, *flags, "--activation", "tanh")
+    assert "--discount 0.99" in refusal(script, *TINY, *flags, "--discount", 0.9)
     assert "but the checkpoint (11, 3)" in refusal(script, *TINY, *flags, "--env", "walker2d-medium-v2")
     with stopping_at(script, 15):
         train(script, *flags)
     shutil.rmtree("source")
     assert_same_run(train(script, *flags, "--resume"), whole)
+
+
+def test_a_run_does_not_start_from_critics_of_other_rewards():
+    train(iql, folder="source")
+    for flag, needed in [("--reward-shift=-1", "--reward_shift 0"), ("--normalize-reward=False", "reward True")]:
+        assert needed in refusal(iql, *TINY, "--init-from", "source/last.pt", flag)
 
 
 def test_a_finished_run_is_left_alone(script):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import assert_same_run, same_weights, stopping_at, train
+from helpers import TINY, assert_same_run, refusal, same_weights, stopping_at, train
 from plain_offline_rl.errors import InputError, blame
 from plain_offline_rl.scoring.episodes import describe
 from recipes import fork
@@ -99,3 +99,18 @@ def test_blame_names_its_subject_for_bad_input_alone(script):
         float("a")
     with pytest.raises(AttributeError), blame("file"):
         script.missing()
+
+
+@pytest.mark.only("td3_bc", "fql")
+def test_a_checkpoint_survives_a_harmless_edit_and_is_refused_after_one_to_its_actor(script):
+    train(fork([BEFORE_BATCH + added("pass")], script.__file__))
+    fork([BEFORE_BATCH + added("print('harmless')")], script.__file__).load_policy("run/last.pt")
+    anchor = next(line for line in Path(script.__file__).read_text().splitlines(True) if "self.critics = " in line)
+    softer = "self.actor.register_forward_hook(lambda _, __, action: F.softsign(action))"
+    edited = fork([added(softer) + " " + anchor], script.__file__)
+    (source,) = Path("run").glob("source-*.py")
+    for flags in (["--evaluate=run/last.pt"], [*TINY, "--run-dir=run", "--resume", "--max-timesteps=30"]):
+        assert source.name in refusal(edited, *flags)
+    with pytest.raises(ValueError, match="other actions"):
+        edited.load_policy("run/last.pt")
+    assert train(edited, "--init-from", "run/last.pt", folder="new")["evals"][-1]["step"] == 20

@@ -12,7 +12,7 @@ class Check(NamedTuple):
 
 
 TEN = "0 1 2 3 4 5 6 7 8 9"
-FINETUNE = "--hidden-sizes 64 64 --max-timesteps 30000 --eval-freq 5000 --eval-episodes 20 --compile"
+FINETUNE = "--hidden-sizes 64 64 --max-timesteps 30000 --eval-freq 5000 --eval-episodes 20 --compile --normalize False"
 PENDULUM = "--max-timesteps 45000"
 DDPG = "--critics 1 --policy-noise 0 --policy-freq 1"
 CAR = "--hidden-sizes 64 64 --max-timesteps 40000 --warmup-steps 1000 --noise-std 0.3 --eval-freq 10000 --compile"

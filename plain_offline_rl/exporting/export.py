@@ -18,10 +18,13 @@ import torch
 import tyro
 from torch import Tensor, nn
 
-from plain_offline_rl.aliases import Checkpoint, Script
+from plain_offline_rl.aliases import Checkpoint, Row, Script
 from plain_offline_rl.checkpoints import author_of, build_agent, load_checkpoint
 from plain_offline_rl.errors import InputError, needs_extra, require
-from plain_offline_rl.files import sha256, write_whole
+from plain_offline_rl.files import write_whole
+from plain_offline_rl.probes import current_probe
+from plain_offline_rl.scripts import SCRIPTS
+from plain_offline_rl.sources import code_version
 
 with needs_extra("tools"):
     import onnxruntime
@@ -72,7 +75,7 @@ def description(checkpoint: Checkpoint) -> dict[str, str]:
     scaling = checkpoint["scaling"]
     ends = [scaling["action_center"] + sign * scaling["action_radius"] for sign in (-1, 1)]
     low, high = scaling.get("action_limits", ends)
-    facts: dict[str, list] = {key: checkpoint[key] for key in ("observation_names", "action_names") if key in checkpoint}
+    facts: Row = {key: checkpoint[key] for key in ("observation_names", "action_names") if key in checkpoint}
     facts |= {"action_low": low.tolist(), "action_high": high.tolist()}
     return {key: json.dumps(value) for key, value in facts.items()}
 
@@ -116,14 +119,20 @@ def largest_error(model: bytes, policy: Policy, reference: Callable[..., np.ndar
     return float(np.max(errors))
 
 
+def check_source(script: Script, checkpoint: Checkpoint, path: Path) -> None:
+    """Without stored actions, only the same code is sure to give a fork's policy."""
+    source = path.parent / (checkpoint["parts"][-1]["source"] or "")
+    is_fork = Path(script.__file__).resolve() not in SCRIPTS.values()
+    if is_fork and source.is_file() and not current_probe(checkpoint):
+        same = code_version(source.read_bytes()) == code_version(Path(script.__file__).read_bytes())
+        require(same, f"{script.__file__} was edited since this run, and may act differently: pass --script {source}")
+
+
 def export(script: Script, args: Args) -> None:
     require(args.out.suffix.lower() == ".onnx", "--out must end in .onnx")
     checkpoint = load_checkpoint(script, args.checkpoint)
     require("scaling" in checkpoint, "only a single actor with continuous actions can be exported: use load_policy")
-    source = checkpoint["parts"][-1]["source"]
-    digest = sha256(script.__file__)
-    if source and digest[:8] not in source:
-        warnings.warn(f"{script.__file__} differs from the run's {source}. If their actors do, pass that as --script")
+    check_source(script, checkpoint, args.checkpoint)
     policy = Policy(script, checkpoint).eval()
     try:
         model = to_onnx(policy, description(checkpoint))

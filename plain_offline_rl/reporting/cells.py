@@ -10,7 +10,7 @@ import numpy as np
 from plain_offline_rl.files import read_csv
 from plain_offline_rl.reporting.records import Run
 from plain_offline_rl.scripts import SHIPPED
-from plain_offline_rl.sweeping.variants import Settings, describe
+from plain_offline_rl.sweeping.variants import Settings, describe, word
 
 PUBLISHED = {(row["script"], row["dataset"]): row for row in read_csv(SHIPPED / "benchmark/data/published.csv")}
 PAPER_SEEDS = 5
@@ -88,14 +88,20 @@ def dataset_names(runs: list[Run]) -> dict[tuple[str, str], str]:
     return {data: f"{name} {data[1][:8]}" if uses[name] > 1 else name for data, name in names.items()}
 
 
-def named_settings(run: Run, runs: list[Run]) -> Settings:
-    """The values that a grid asked for, and the changes that set it apart from other runs of its script."""
-    others = [other for other in runs if other.config["script"] == run.config["script"]]
-    keys = {key for other in others for key in other.note["grid"] if other.settings.get(key) == run.settings.get(key)}
-    for key, value in run.changes.items():
-        if any(other.settings.get(key, ...) != value for other in others):
-            keys.add(key)
-    return {key: run.settings[key] for key in keys & run.settings.keys()}
+def named_settings(runs: list[Run]) -> list[Settings]:
+    """For each run, the values that a grid asked for, and the changes that set it apart from others of its script."""
+    asked = {(run.config["script"], key, word(run.settings.get(key))) for run in runs for key in run.note["grid"]}
+    changed = {key for run in runs for key in run.changes}
+    values = defaultdict(set)
+    for run in runs:
+        for key in changed:
+            values[run.config["script"], key].add(word(run.settings.get(key, ...)))
+
+    def is_named(run: Run, key: str) -> bool:
+        script = run.config["script"]
+        return (script, key, word(run.settings[key])) in asked or (key in run.changes and len(values[script, key]) > 1)
+
+    return [{key: run.settings[key] for key in run.settings if is_named(run, key)} for run in runs]
 
 
 def in_order(value: Any) -> tuple[bool, Any]:
@@ -109,10 +115,9 @@ def group(runs: list[Run]) -> Cells:
     datasets = dataset_names(runs)
     methods = {}
     members = defaultdict(list)
-    for run in runs:
+    for run, named in zip(runs, named_settings(runs), strict=True):
         edition = run.note["edition"]
         script = run.config["script"] + (f" v{edition}" if edition > 1 else "")
-        named = named_settings(run, runs)
         method = f"{script} {describe(named)}".strip()
         methods[method] = script, named
         members[method, datasets[run.data]].append(run)

@@ -2,12 +2,15 @@
 
 import csv
 import math
+import re
+from collections import defaultdict
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from statistics import mean
 
 import offline_tasks
+from plain_offline_rl.checkpoints import read_checkpoint
 from plain_offline_rl.errors import reason
 from plain_offline_rl.files import read_csv
 from plain_offline_rl.scripts import SCRIPTS, our_script
@@ -17,6 +20,7 @@ from plain_offline_rl.sweeping.variants import (
     Settings,
     as_stored,
     code_versions,
+    describe,
     read_config,
     read_sweep_note,
     trained_parts,
@@ -114,9 +118,16 @@ class Run:
         return known == self.config["dataset_sha256"] if known else None
 
 
-def read_curve(path: Path) -> tuple[dict[int, float], bool]:
+def read_evaluations(folder: Path) -> list[dict[str, str]]:
+    if (folder / "evals.csv").exists():
+        return [row for row in read_csv(folder / "evals.csv") if any(row.values())]
+    evals = read_checkpoint(folder / "last.pt")["evals"]
+    return [{key: "" if value is None else str(value) for key, value in row.items()} for row in evals]
+
+
+def read_curve(folder: Path) -> tuple[dict[int, float], bool]:
     """The scores by step, and whether they are normalised."""
-    rows = [row for row in read_csv(path) if any(row.values())]
+    rows = read_evaluations(folder)
     if not rows or not {"step", "return_mean", "normalized_score"} <= rows[0].keys():
         raise ValueError("it has no rows under a run's header, with commas between the cells")
     normalized = any(row["normalized_score"] for row in rows)
@@ -133,9 +144,38 @@ def read_curve(path: Path) -> tuple[dict[int, float], bool]:
     return dict(sorted(curve.items())), normalized
 
 
+def as_last_finished(config: Settings, last_step: int) -> Settings:
+    """While a finished run is being made longer, it counts at the length that it had."""
+    parts = config["provenance"]["parts"]
+    ended = [i for i in range(1, len(parts)) if parts[i]["step"] == parts[i - 1]["max_timesteps"]]
+    if last_step == config["max_timesteps"] or not ended:
+        return config
+    provenance = config["provenance"] | {"parts": parts[: ended[-1]]}
+    return config | {"max_timesteps": parts[ended[-1]]["step"], "provenance": provenance}
+
+
+def merge_own_starts(runs: list[Run]) -> None:
+    """Seeds that each start from a checkpoint of their own are one method."""
+    groups = defaultdict(list)
+    for run in runs:
+        if run.config.get("init_from"):
+            others = describe({key: value for key, value in run.changes.items() if key != "init_from"})
+            groups[run.config["script"], run.data, others].append(run)
+    for group in groups.values():
+        seeds = {run.config["seed"] for run in group}
+        starts = {run.config["init_from"] for run in group}
+        for run in group if len(starts) > 1 else []:
+            pattern = re.sub(rf"(?i)(seed\W?_?){run.config['seed']}(?!\d)", r"\1N", run.config["init_from"])
+            start = "its own" if len(seeds) == len(starts) == len(group) else pattern
+            run.settings["init_from"] = run.changes["init_from"] = start
+
+
 def read_run(folder: Path) -> Run:
     config = read_config(folder)
-    curve, normalized = read_curve(folder / "evals.csv")
+    curve, normalized = read_curve(folder)
+    if (finished := as_last_finished(config, max(curve))) is not config:
+        config = finished
+        curve = {step: score for step, score in curve.items() if step <= config["max_timesteps"]}
     return Run(folder, config, curve, normalized, read_sweep_note(folder), code_versions(folder, config))
 
 
@@ -147,7 +187,7 @@ def read_runs(root: Path) -> tuple[list[Run], list[str]]:
         name = folder.relative_to(root)
         broken = [link for link in files if not (folder / link).exists()]
         left_out += [f"Skipped {name / link}: the link leads nowhere" for link in broken]
-        if "evals.csv" in files:
+        if "evals.csv" in files or {"last.pt", "config.json"} <= {*files}:
             try:
                 runs.append(read_run(folder))
             except (OSError, ValueError, csv.Error) as error:
@@ -155,6 +195,7 @@ def read_runs(root: Path) -> tuple[list[Run], list[str]]:
         elif "log.txt" in files and folder.match("seed-*"):
             left_out.append(f"No evaluation yet: {name}")
 
+    merge_own_starts(runs)
     with_scores = {run.data for run in runs if run.normalized}
     odd = [run for run in runs if run.data in with_scores and not run.normalized]
     for run in odd:

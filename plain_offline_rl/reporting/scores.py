@@ -2,11 +2,11 @@
 
 import csv
 import io
-from itertools import combinations
 
 from plain_offline_rl.reporting.cells import LETTERS, MARKS, PAPER_SEEDS, Cells, datasets_of, edited_scripts, every
 from plain_offline_rl.reporting.estimates import Scores, improvement, interval, iqm
 from plain_offline_rl.reporting.tables import Row, csv_text
+from plain_offline_rl.scripts import SCRIPTS
 from plain_offline_rl.sweeping.variants import describe
 
 FEWEST_SEEDS = 3  # for an interval
@@ -76,13 +76,24 @@ def estimate(samples: list[Scores]) -> list[str]:
     return [value, f"{low:.{digits}f} to {high:.{digits}f}{caution}"]
 
 
+def baseline(cells: Cells) -> str:
+    """One of the project's own scripts if there is one, with the fewest changes. TD3+BC wins a tie."""
+
+    def distance(method: str) -> tuple[bool, int, bool]:
+        cell = next(iter(cells[method].values()))
+        return cell.script not in SCRIPTS, len(cell.first.changes), cell.script != "td3_bc"
+
+    return min(cells, key=distance)
+
+
 def statistics(cells: Cells) -> tuple[Row, list[Row]]:
     scores = {
         method: {dataset: cell.scores for dataset, cell in column.items() if cell.finished and cell.first.normalized}
         for method, column in cells.items()
     }
     rows: list[Row] = []
-    for methods in [*combinations(cells, 1), *combinations(cells, 2)]:
+    base = baseline(cells)
+    for methods in [[method] for method in cells] + [[method, base] for method in cells if method != base]:
         shared = sorted(set.intersection(*(set(scores[method]) for method in methods)))
         if shared:
             name = f"IQM of {methods[0]}" if len(methods) == 1 else "P({} improves on {})".format(*methods)

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 from plain_offline_rl.errors import require
+from plain_offline_rl.sources import code_version, read_source
 from plain_offline_rl.sweeping.variants import (
     Settings,
-    code_version,
     code_versions,
     folder_words,
     read_config,
@@ -49,9 +49,11 @@ def choose_edition(script: Path, runs: list[Stored], on_edit: OnEdit) -> int:
     versions = defaultdict[int, set[str]](set)
     for run in runs:
         versions[run.edition] |= run.versions
-    current = code_version(script.read_bytes())
+    source = read_source(script)
+    own = code_version(source.contents)
+    current = {own + source.imports, own}  # a run of version 0.1 did not record what it imported
     latest = max(versions, default=1)
-    fitting = [edition for edition in versions if current in versions[edition]]
+    fitting = [edition for edition in versions if current & versions[edition]]
     if on_edit == "new":
         fitting = [edition for edition in fitting if len(versions[edition]) == 1]
     if fitting:
@@ -60,8 +62,8 @@ def choose_edition(script: Path, runs: list[Stored], on_edit: OnEdit) -> int:
         return latest + 1
     require(
         on_edit == "keep" or not versions[latest],
-        f"the code of {script} has changed since its runs were made. Pass --on-edit keep to go on with them, "
-        f"or --on-edit new to start afresh beside them, as {script.stem} v{latest + 1}",
+        f"the code of {script}, or of a file that it imports, has changed since its runs were made. Pass --on-edit keep "
+        f"to go on with them, or --on-edit new to start afresh beside them, as {script.stem} v{latest + 1}",
     )
     return latest
 

@@ -22,12 +22,12 @@ THE_SWEEPS_OWN = {"env", "seed", "dataset", "run_dir", "resume", "evaluate"}
 
 
 def grid_points(options: list[str]) -> list[Point]:
-    """Every combination. A comma inside brackets, as in hidden_sizes=[64,64],[256,256], separates no values."""
+    """Every combination. A comma inside brackets, as in hidden_sizes=[64,64],(8,8), separates no values."""
     grid = {}
     for option in options:
         flag, _, text = option.partition("=")
         name = flag.lstrip("-").replace("-", "_")
-        values = [value.strip() for value in re.split(r",(?![^\[]*\])", text)]
+        values = [value.strip() for value in re.split(r",(?![^[(]*[])])", text)]
         require(all(values), f"--grid {option}: write it as in --grid beta=1,10")
         require(name not in grid, f"--grid names {name} twice")
         grid[name] = values

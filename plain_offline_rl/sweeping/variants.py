@@ -1,17 +1,17 @@
 """What tells two runs of one script apart: their settings, in words, and the version of their code."""
 
-import ast
 import hashlib
 import json
 import os
 import re
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from plain_offline_rl.checkpoints import read_checkpoint
+from plain_offline_rl.errors import blame
 from plain_offline_rl.migrations import complete_config, config_from
+from plain_offline_rl.sources import code_version
 
 Settings = dict[str, Any]
 NEEDED = {"script", "env", "seed", "max_timesteps", "dataset", "dataset_sha256"}
@@ -41,21 +41,12 @@ def folder_words(settings: Settings) -> str:
     return safe if safe == words else f"{safe}-{hashlib.sha256(words.encode()).hexdigest()[:6]}"
 
 
-@cache
-def code_version(source: bytes) -> str:
-    """The same for two sources that differ only in comments, docstrings and layout."""
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            node.value.value = ""
-    return hashlib.sha256(ast.dump(tree).encode()).hexdigest()[:8]
-
-
 def read_config(folder: Path) -> Settings:
     path = folder / "config.json"
     if not path.exists() and (folder / "last.pt").exists():
         return config_from(read_checkpoint(folder / "last.pt"))
-    config = json.loads(path.read_bytes())
+    with blame("its config.json", ValueError):
+        config = json.loads(path.read_bytes())
     if not isinstance(config, dict) or NEEDED - config.keys():
         raise ValueError("the config.json beside it is not a run's")
     return complete_config(config)
@@ -69,8 +60,8 @@ def trained_parts(config: Settings) -> list[Settings]:
 
 def code_versions(folder: Path, config: Settings) -> set[str]:
     """Of the sources that trained a run, where its folder still has them."""
-    paths = [folder / part["source"] for part in trained_parts(config) if part["source"]]
-    return {code_version(path.read_bytes()) for path in paths if path.exists()}
+    parts = [part for part in trained_parts(config) if part["source"] and (folder / part["source"]).exists()]
+    return {code_version((folder / part["source"]).read_bytes()) + part.get("imports", "") for part in parts}
 
 
 def read_sweep_note(folder: Path) -> Settings:

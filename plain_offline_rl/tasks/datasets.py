@@ -1,9 +1,9 @@
 """From a file in any layout that we know to checked transitions."""
 
-import math
 import re
 import warnings
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from plain_offline_rl.aliases import Arrays, Env
 from plain_offline_rl.errors import InputError, blame, require
 from plain_offline_rl.memory import free_bytes
 from plain_offline_rl.tasks.envs import time_limit
+from plain_offline_rl.tasks.episode_ends import find_ends
 
 SPELLINGS = {  # each column that we read, and its keys in other tools' files
     "observations": "",
@@ -22,12 +23,13 @@ SPELLINGS = {  # each column that we read, and its keys in other tools' files
     "rewards": "",
     "next_observations": "next_observation next_obs next_states",
     "masks": "mask not_dones not_done",  # 0 exactly where bootstrapping stops
-    "terminals": "terminal terminations terminated",
+    "terminals": "terminal terminations termination terminated",
     "dones": "done",  # which may include time limits
-    "timeouts": "timeout truncations truncated",
+    "timeouts": "timeout truncations truncation truncated",
     "episode_terminals": "dones_float",  # an end of either kind
 }
-TELLING = "(?i)term|done|trunc|time.?(out|limit)|mask|discount|start|end|first|last|next|obs|state"  # in a key's name
+FLAG_NAME = "(?i)term|done|trunc|time.?(out|limit)|mask|discount|start|ends?$|first|last|reset"
+STATE_NAME = "(?i)next|obs|state"
 
 
 def open_dataset(path: Path) -> Any:
@@ -46,14 +48,44 @@ def find_keys(file: Any) -> dict[str, str]:
             keys.setdefault(name, key)
     for name in ("observations", "actions", "rewards"):
         require(name in keys, f"no key '{name}' among {list(file)[:10]}")
-    for key in sorted({*file} - {*keys.values()}):
-        if re.search(TELLING, key):
-            warnings.warn(f"the dataset's key '{key}' is not used. If it should be, rename it to one of {[*SPELLINGS]}")
     return keys
 
 
-def read_columns(path: Path, env: Env) -> Arrays:
-    """The columns that we know, under our names, as checked float32 arrays."""
+def unused_columns(file: Any, keys: dict[str, str], name: str, *shapes: tuple[int, ...]) -> Arrays:
+    """Those that we do not know, but whose name and shape suggest that they matter."""
+    columns = {}
+    for key in sorted({*file} - {*keys.values()}):
+        if re.search(name, key):
+            with suppress(AttributeError, ValueError, TypeError):  # a group, or no numbers
+                if file[key].shape in shapes:
+                    columns[key] = file[key][()].astype(np.float32).reshape(shapes[0])
+    return columns
+
+
+def check_unused_states(unused: Arrays, observations: np.ndarray) -> None:
+    """Without next observations, each row is taken to lead to the following one."""
+    for key, column in unused.items():
+        follows = np.isclose(column[:-1], observations[1:]).all(1)
+        repeats = np.isclose(column, observations).all()
+        complaint = f"the key '{key}' looks like next observations that are not the following rows"
+        require(
+            repeats or 2 * follows.sum() >= len(follows), f"{complaint}. Rename it to 'next_observations', or remove it"
+        )
+
+
+def check_actions(actions: np.ndarray, space: Any) -> None:
+    """Some outside the range are normal where a policy's noise was logged before the task clipped it."""
+    outside = (actions < space.low) | (actions > space.high)
+    width = space.high - space.low
+    far = (actions < space.low - width / 2) | (actions > space.high + width / 2)
+    complaint = f"{outside.mean():.0%} of the actions are outside the task's range, {space}. Are they in other units?"
+    require(outside.mean() <= 0.5 and far.mean(0).max() <= 0.5, complaint)
+    if outside.any():
+        warnings.warn("the dataset has actions outside the task's range; they are left as they are")
+
+
+def read_columns(path: Path, env: Env) -> tuple[Arrays, dict[str, str], Arrays]:
+    """The columns that we know, under our names, as checked float32 arrays. Also their keys, and any other flags."""
     vectors = {
         "observations": env.observation_space.shape,
         "next_observations": env.observation_space.shape,
@@ -80,43 +112,22 @@ def read_columns(path: Path, env: Env) -> Arrays:
             finite = np.isfinite(column)
             require(finite.all(), f"{key}: NaN or infinity in row {finite.argmin() * rows // finite.size}")
             columns[name] = column.reshape(shape)
+        others = unused_columns(file, keys, FLAG_NAME, (rows,), (rows, 1))
+        flags = {key: column == 1 for key, column in others.items() if np.isin(column, (0, 1)).all()}
+        if "next_observations" not in columns:
+            states = unused_columns(file, keys, STATE_NAME, columns["observations"].shape)
+            check_unused_states(states, columns["observations"])
     filled = any(columns[name][-1].any() for name in columns if name != "masks")
     require(filled, "ends in a row of zeros, as a buffer does that was saved with its unfilled rows. Cut those off")
-    return columns
+    return columns, keys, flags
 
 
-def find_ends(file: Arrays, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows that are terminations, that are time limits, and that end an episode in any way."""
-    names = file.keys() & {"terminals", "dones", "timeouts", "episode_terminals"}
-    flags = {name: file[name] != 0 for name in names}
-    if "masks" in file:
-        flags["masks"] = file["masks"] == 0
-    deciding = next(filter(flags.__contains__, ["masks", "terminals", "dones"]), "")
-    require(deciding, "no key 'terminals', 'dones' or 'masks'")
-    terminals = flags[deciding]
-    ends = np.any([*flags.values()], 0)
-    timeouts = flags.get("timeouts", False) | ends & ~terminals
-    in_doubt = "timeouts" not in flags and not timeouts.any()
-    if "next_observations" in file:
-        in_doubt &= deciding == "dones"
-        for end, start in zip(file["next_observations"].T, file["observations"].T, strict=True):  # takes little memory
-            ends[:-1] |= abs(end[:-1] - start[1:]) > 1e-6
-    if in_doubt:
-        guess = f"after the task's {limit} steps" if limit else "never"
-        warnings.warn(f"the dataset has no 'timeouts', so an episode is taken to reach its time limit {guess}")
-        rows = np.arange(len(ends))
-        starts = np.maximum.accumulate(rows * np.roll(ends, 1))
-        timeouts = (rows + 1 - starts) % (limit or math.inf) == 0
-    if deciding == "dones":
-        terminals = terminals & ~timeouts
-    return terminals, timeouts, ends | timeouts
-
-
-def load_dataset(path: str | Path, env: Env) -> Arrays:
+def load_dataset(path: str | Path, env: Env, for_goals: bool = False) -> Arrays:
     """A file's transitions in file order, before any normalisation. `terminals` never marks a time limit."""
     with blame(path, (OSError, InputError, zipfile.BadZipFile)):
-        file = read_columns(Path(path), env)
-        terminals, timeouts, ends = find_ends(file, time_limit(env))
+        file, keys, unused_flags = read_columns(Path(path), env)
+        terminals, timeouts, ends = find_ends(file, keys, unused_flags, time_limit(env))
+        check_actions(file["actions"], env.action_space)
     data = {key: file.pop(key) for key in ("observations", "actions", "rewards")}
     data["terminals"] = terminals
     data["episode_ends"] = ends
@@ -126,14 +137,12 @@ def load_dataset(path: str | Path, env: Env) -> Arrays:
         rows = np.flatnonzero(~timeouts[:-1])
         require(len(rows), f"{path}: no row has a next observation")
         data["episode_ends"][:-1] |= timeouts[1:]
-        following = data["observations"][rows + 1]
+        stays = terminals[rows] & for_goals  # goals bootstrap past a termination, and must not reach the next episode
+        following = data["observations"][rows + ~stays]
         data = {key: data.pop(key)[rows] for key in list(data)}
         data["next_observations"] = following
 
     data["episode_ends"][-1] = True
-    outside = (data["actions"] < env.action_space.low) | (data["actions"] > env.action_space.high)
-    if outside.any():
-        warnings.warn(f"{path} has actions outside the task's range; they are left as they are")
     return data
 
 

@@ -9,15 +9,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from plain_offline_rl.aliases import Args, Checkpoint, Row, Script
-from plain_offline_rl.checkpoints import read_checkpoint, script_name
+from plain_offline_rl.checkpoints import build_agent, read_checkpoint, script_name
 from plain_offline_rl.errors import blame, require
 from plain_offline_rl.files import read_csv, sha256
 from plain_offline_rl.scoring import episodes
 from plain_offline_rl.tasks.kinds import make_checked_task
 from plain_offline_rl.training.speed import check_modes
+
+LEAST_RATE = 0.2  # of a longer run's first added update, as a share of its very first
 
 
 def check_folder(script: Script, args: Args, folder: Path) -> Checkpoint | None:
@@ -53,6 +56,29 @@ def check_buffer(folder: Path, checkpoint: Checkpoint) -> None:
             require(archive.testzip() is None, "it is damaged")
 
 
+def learning_rates(script: Script, checkpoint: Checkpoint, length: int, step: int) -> np.ndarray:
+    """Those that update `step` would have in a run of this length."""
+    agent = build_agent(script, checkpoint | {"args": checkpoint["args"] | {"max_timesteps": length}})
+    agent.schedule(step)
+    optimizers = [part for part in script.find_state(agent).values() if isinstance(part, torch.optim.Optimizer)]
+    return np.array([float(group["lr"]) for optimizer in optimizers for group in optimizer.param_groups])
+
+
+@torch.random.fork_rng(devices=[])
+def check_extension(script: Script, old: Checkpoint, length: int) -> None:
+    """A schedule that follows the run's length has little left for a short extension."""
+    old_length = old["args"]["max_timesteps"]
+    if hasattr(script.Agent, "schedule"):
+        step = old["evals"][-1]["step"] + 1
+        rates = learning_rates(script, old, length, step)
+        first_rates = learning_rates(script, old, length, 1)
+        follows_length = rates != learning_rates(script, old, 2 * length, step)
+        share = min(rates[follows_length] / first_rates[follows_length].clip(1e-30), default=1)
+        advice = "Make it at least half as long again, or start a new run with --init-from"
+        require(share >= LEAST_RATE, f"the added updates would start at {share:.1%} of the learning rate. {advice}")
+    print(f"Longer   than its {old_length:,} updates. From here on, any schedule follows the new length")
+
+
 def check_learning(args: Args) -> None:
     """The flags of a script that acts."""
     settings = vars(args)
@@ -83,9 +109,8 @@ def with_checks(script: Script, launch: Callable[[Args, Path], None], args: Args
 
     if old:
         check_buffer(folder, old)
-        length = old["args"]["max_timesteps"]
-        if args.max_timesteps > length:
-            print(f"Longer   than its {length:,} updates. From here on, any schedule follows the new length")
+        if args.max_timesteps > old["args"]["max_timesteps"]:
+            check_extension(script, old, args.max_timesteps)
     try:
         launch(args, folder)
     except KeyboardInterrupt:

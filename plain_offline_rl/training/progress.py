@@ -11,6 +11,8 @@ import torch
 from plain_offline_rl.aliases import Agent, Checkpoint, Row, Script
 from plain_offline_rl.errors import blame, require
 from plain_offline_rl.files import write_whole
+from plain_offline_rl.probes import make_probe
+from plain_offline_rl.training.devices import restore_device_rng, save_device_rng
 from plain_offline_rl.training.losses import LossLog
 
 
@@ -43,6 +45,7 @@ def guarded_progress(script: Script) -> type:
             last_step = max((row["step"] for row in checkpoint["evals"]), default=0)
             self.losses = LossLog(folder / "losses.csv", last_step)
             keep_unscored(folder, checkpoint["evals"])
+            restore_device_rng(checkpoint)
 
         def log(self, prefix: str, step: int, row: Row) -> None:
             if prefix == "losses" and row:
@@ -57,6 +60,8 @@ def guarded_progress(script: Script) -> type:
 
         def record(self, step: int, result: Row) -> None:
             self.checkpoint["optimizers"] = without_numpy(self.checkpoint["optimizers"])
+            self.checkpoint["probe"] = make_probe(script, self.checkpoint, step)
+            save_device_rng(self.checkpoint)
             with blame(f"cannot save step {step:,} in {self.folder}", (OSError, RuntimeError)):
                 super().record(step, without_numpy(result))
             keep_unscored(self.folder, self.checkpoint["evals"])

@@ -5,19 +5,23 @@ import hashlib
 import json
 import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import filelock
 
 from plain_offline_rl.aliases import Agent, Args, Checkpoint, Row, Script
 from plain_offline_rl.checkpoints import script_name
-from plain_offline_rl.errors import blame, require
+from plain_offline_rl.errors import InputError, blame, require
 from plain_offline_rl.files import remove_drafts, write_whole
 from plain_offline_rl.scoring.episodes import describe
+from plain_offline_rl.sources import Source
 from plain_offline_rl.training.checks import check_folder
 from plain_offline_rl.training.flags import task_defaults
 from plain_offline_rl.training.progress import guarded_progress
@@ -29,9 +33,13 @@ def own(folder: Path) -> Iterator[None]:
     """Keep other processes out of the folder, by a lock that the system drops when this one ends."""
     with blame(f"--run-dir {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
-    with blame(f"another process is training in {folder}", filelock.Timeout):
-        lock = filelock.FileLock(folder / ".run.lock").acquire(timeout=0)
-    with lock:
+    with ExitStack() as held:
+        try:
+            held.enter_context(filelock.FileLock(folder / ".run.lock", timeout=0, fallback_to_soft=False))
+        except filelock.Timeout as error:
+            raise InputError(f"another process is training in {folder}") from error
+        except (OSError, NotImplementedError):  # many clusters have no flock, and a lock file would outlive a kill
+            print(f"Lock     none, as this file system has no locks. Start only one run in {folder}")
         for name in ("config.json", "evals.csv", "losses.csv", "last.pt", "best.pt"):
             remove_drafts(folder / name)
         try:
@@ -48,17 +56,18 @@ def dataset_facts(script: Script, args: Args, checkpoint: Checkpoint) -> Row:
     return {"dataset_path": str(path.resolve()), "dataset_sha256": checkpoint["dataset_sha256"]}
 
 
-def write_config(script: Script, source: bytes, folder: Path, checkpoint: Checkpoint) -> Row:
+def write_config(script: Script, source: Source, folder: Path, checkpoint: Checkpoint) -> Row:
     """Describe the run, and keep its source. Each start or resume begins a new one of its `parts`."""
     settings = checkpoint["args"]
     part = {
         "step": max((row["step"] for row in checkpoint["evals"]), default=0),
         "precision": settings.get("precision", "fp32"),
         "max_timesteps": settings["max_timesteps"],
-        "source": f"source-{hashlib.sha256(source).hexdigest()[:8]}.py",
+        "source": f"source-{hashlib.sha256(source.contents).hexdigest()[:8]}.py",
+        "imports": source.imports,
         "command": shlex.join(sys.orig_argv),
     }
-    write_whole(folder / part["source"], source)
+    write_whole(folder / part["source"], source.contents)
     checkpoint.setdefault("parts", []).append(part)
 
     defaults = asdict(task_defaults(script, settings["env"]))
@@ -71,6 +80,16 @@ def write_config(script: Script, source: bytes, folder: Path, checkpoint: Checkp
     return config
 
 
+def write_if_closed(write_results: Callable, folder: Path, evals: list[Row]) -> None:
+    """Windows cannot replace a file that a spreadsheet has open. `last.pt` has the scores too."""
+    try:
+        write_results(folder, evals)
+    except PermissionError as error:
+        warnings.warn(
+            f"the results in {folder} must wait for the next evaluation, or for --resume: {error}"
+        )
+
+
 def summarise(script: Script, evals: list[Row]) -> None:
     print(f"Last     {describe(evals[-1])}, at step {evals[-1]['step']:,}")
     score = script.score_name(evals[-1])
@@ -80,16 +99,16 @@ def summarise(script: Script, evals: list[Row]) -> None:
 
 
 @contextmanager
-def watch(script: Script, source: bytes, agent: Agent, folder: Path, checkpoint: Checkpoint) -> Iterator[Any]:
+def watch(script: Script, source: Source, agent: Agent, folder: Path, checkpoint: Checkpoint) -> Iterator[Any]:
     """Gives the script's `Progress`, with guards."""
     args = script.Args(**checkpoint["args"])
-    with own(folder):
+    with own(folder), patch.object(script, "write_results", partial(write_if_closed, script.write_results)):
         check_folder(script, args, folder)  # again, as another run may have come and gone since
         config = write_config(script, source, folder, checkpoint)
         size = sum(param.numel() for param in agent.parameters() if param.requires_grad)
         print(f"Agent    {checkpoint['script']}, {size:,} parameters, on {args.device}, for --env {args.env}")
         with tracked(script, args, folder, checkpoint) as run:
-            describe_run(run, config, f"{script_name(script)}.py", source)
+            describe_run(run, config, f"{script_name(script)}.py", source.contents)
             progress = guarded_progress(script)(run, folder, checkpoint)
             for row in checkpoint["evals"]:  # a killed run may not have sent them
                 progress.log("eval", row["step"], {key: row[key] for key in row if key != "step"})

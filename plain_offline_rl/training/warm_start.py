@@ -4,17 +4,20 @@ import torch
 from torch import nn
 
 from plain_offline_rl.aliases import Args, Checkpoint, Env, Script
-from plain_offline_rl.checkpoints import build_agent, find_part, load_checkpoint
+from plain_offline_rl.checkpoints import build_agent, find_part, load_weights
 from plain_offline_rl.errors import require
 from plain_offline_rl.files import sha256
 from plain_offline_rl.tasks.envs import check_sizes
 
+SAME_FLAGS = ["hidden_sizes", "activation", "layer_norm"]  # which shape the networks
+SAME_FLAGS += ["discount", "normalize_reward", "reward_scale", "reward_shift"]  # and what the critics' values mean
+
 
 def load_start(script: Script, env: Env, args: Args, *same_flags: str) -> Checkpoint:
-    start = load_checkpoint(script, args.init_from)
+    start = load_weights(script, args.init_from)
     check_sizes(start, env)
-    for key in ("hidden_sizes", "activation", "layer_norm", *same_flags):
-        theirs = start["args"].get(key)
+    for key in (*SAME_FLAGS, *same_flags):
+        theirs = start["args"].get(key, getattr(script.Args, key, None))
         require(vars(args).get(key) == theirs, f"--init-from {args.init_from} needs --{key} {theirs}")
     scaling = start["scaling"]
     limits = script.find_scaling(env)["action_limits"]
@@ -36,7 +39,7 @@ def starting_point(script: Script, env: Env, args: Args) -> Checkpoint:
 
 def continuation(script: Script, env: Env, args: Args) -> Checkpoint:
     """Adam's moments too, for fine-tuning. The rates stay this run's, as iql.py leaves the actor's at zero."""
-    start = load_start(script, env, args, "normalize", "normalize_reward", "reward_shift", "dropout")
+    start = load_start(script, env, args, "normalize", "dropout")
     same_scale = not args.normalize_reward or start["dataset_sha256"] == sha256(script.find_dataset(args, env))
     require(same_scale, "--init-from needs the checkpoint's own dataset, by whose returns its rewards were scaled")
     with torch.random.fork_rng(devices=[]):

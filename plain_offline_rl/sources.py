@@ -1,0 +1,50 @@
+"""The code that a run is made with: its script, and the files beside that which it imports."""
+
+import ast
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+OUR_PACKAGES = "plain_offline_rl", "offline_tasks"
+
+
+class Source(NamedTuple):
+    contents: bytes
+    imports: str  # the version of the files that it imports, or nothing if there are none
+
+
+@cache
+def code_version(source: bytes) -> str:
+    """The same for two sources that differ only in comments, docstrings and layout."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = ""
+    return hashlib.sha256(ast.dump(tree).encode()).hexdigest()[:8]
+
+
+def imported_files(path: Path, root: Path) -> Iterator[Path]:
+    """Those under `root` that the file's import statements name."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level = getattr(node, "level", 0)
+            start = path.parents[level - 1] if level else root
+            for alias in node.names:
+                words = f"{getattr(node, 'module', None) or ''}.{alias.name}".strip(".").split(".")
+                stems = [start.joinpath(*words[: count + 1]) for count in range(len(words))]
+                files = [file for stem in stems for file in (stem.with_name(f"{stem.name}.py"), stem / "__init__.py")]
+                yield from (file for file in files if words[0] not in OUR_PACKAGES and file.is_file())
+
+
+def read_source(script: Path) -> Source:
+    found = [script.resolve()]
+    versions = []
+    for path in found:  # which grows
+        with suppress(SyntaxError):
+            found += sorted({*imported_files(path, found[0].parent)} - {*found})
+            versions.append(code_version(path.read_bytes()))
+    imports = hashlib.sha256(" ".join(versions[1:]).encode()).hexdigest()[:8] if versions[1:] else ""
+    return Source(script.read_bytes(), imports)
