@@ -62,8 +62,9 @@ def choose_edition(script: Path, runs: list[Stored], on_edit: OnEdit) -> int:
         return latest + 1
     require(
         on_edit == "keep" or not versions[latest],
-        f"the code of {script}, or of a file that it imports, has changed since its runs were made. Pass --on-edit keep "
-        f"to go on with them, or --on-edit new to start afresh beside them, as {script.stem} v{latest + 1}",
+        f"the code of {script}, or of a file that it imports, has changed since its runs were made. "
+        f"Pass --on-edit keep to go on with them, "
+        f"or --on-edit new to start afresh beside them, as {script.stem} v{latest + 1}",
     )
     return latest
 

@@ -85,9 +85,7 @@ def write_if_closed(write_results: Callable, folder: Path, evals: list[Row]) -> 
     try:
         write_results(folder, evals)
     except PermissionError as error:
-        warnings.warn(
-            f"the results in {folder} must wait for the next evaluation, or for --resume: {error}"
-        )
+        warnings.warn(f"the results in {folder} must wait for the next evaluation, or for --resume: {error}")
 
 
 def summarise(script: Script, evals: list[Row]) -> None:
