@@ -700,7 +700,7 @@ def set_up_torch(device: str) -> None:
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)  # more gain little on networks this small, and cost much when runs share the cores
     torch.set_flush_denormal(True)  # Adam's moments for dead units decay to sizes that some CPUs are slow at
-    cpu = torch.cpu.get_capabilities() if torch.__version__ >= "2.11" else {}
+    cpu = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}  # new in PyTorch 2.11
     if device == "cpu" and (cpu.get("avx512_bf16") or cpu.get("bf16")):
         torch.set_float32_matmul_precision("medium")  # hands products to oneDNN, which is twice as fast on AMD's CPUs
         thirds = torch.eye(256) / 3
