@@ -27,7 +27,7 @@ from plain_offline_rl.training.speed import has_bf16
 MODES = {"default": "", "--compile": "--compile", "--compile --precision bf16": "--compile --precision bf16"}
 LIMIT = "the 256 x 256 products alone"
 PRODUCTS = {"td3_bc": 11.5, "iql": 16}  # per update: 1 for a forward pass, and 1 for each gradient that is needed
-OTHERS = ["rebrac", "fql", "gciql", "iql_finetune", "td3", "her"]
+OTHERS = [name for name in SCRIPTS if name not in (*PRODUCTS, "maddpg", "sarsa")]  # those two have no --compile
 
 Contender = tuple[str, str]  # a script, and one of its modes or peers
 Rounds = list[dict[Contender, float]]

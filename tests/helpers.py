@@ -21,14 +21,22 @@ DEMO = ROOT / "demo/hopper.hdf5"
 ONLINE = ["iql_finetune", "td3", "her", "maddpg", "sarsa"]
 OFFLINE = [name for name in SCRIPTS if name not in ONLINE]
 STANDALONE = [name for name in OFFLINE if name != "gciql"]  # whose papers' tasks need no package
+WITH_CRITICS = [name for name in OFFLINE if name not in ("bc", "dt")]
 MARKER = "\n# ======== The algorithm ends here."
 SMALL = ["--hidden-sizes", "16", "16", "--batch-size", "16", "--eval-episodes", "2", "--device", "cpu"]
 TINY = [*SMALL, "--dataset", str(DEMO), "--max-timesteps", "20", "--eval-freq", "10"]
 
 
+def tiny(script):
+    """`TINY` for a script whose networks may have other flags than --hidden-sizes."""
+    if hasattr(script.Args, "critic_hidden_sizes"):
+        return [*TINY, "--critic-hidden-sizes", "16", "16"]
+    return TINY if hasattr(script.Args, "hidden_sizes") else TINY[3:]
+
+
 def train(script, *flags, folder="run"):
     """A tiny run in this process. Later flags override earlier ones. Gives the last checkpoint."""
-    script.main([*TINY, f"--run-dir={folder}", *map(str, flags)])
+    script.main([*tiny(script), f"--run-dir={folder}", *map(str, flags)])
     return read_checkpoint(Path(folder, "last.pt"))
 
 
@@ -186,7 +194,8 @@ def with_goal(script, obs):
 
 def make_agent(script, data, **settings):
     torch.manual_seed(0)
-    args = script.Args(**{"hidden_sizes": (32, 32), "batch_size": 32, "device": "cpu"} | settings)
+    sizes = {key: (32, 32) for key in ("hidden_sizes", "critic_hidden_sizes") if hasattr(script.Args, key)}
+    args = script.Args(**sizes | {"batch_size": 32, "device": "cpu"} | settings)
     return script.Agent({key: tuple(column.shape) for key, column in data.items()}, args)
 
 

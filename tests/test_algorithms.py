@@ -11,6 +11,7 @@ import iql
 import td3_bc
 from helpers import (
     TINY,
+    WITH_CRITICS,
     load_tensors,
     make_agent,
     random_columns,
@@ -24,6 +25,7 @@ from helpers import (
 from traces import replay
 
 
+@pytest.mark.only(*WITH_CRITICS)
 def test_the_authors_trace_replays(script, monkeypatch):
     weight_error, loss_error = replay(script, monkeypatch)
     assert weight_error < 1e-9
@@ -49,6 +51,7 @@ def test_iql_starts_orthogonal_with_gain_root_two():
     assert not agent.log_std.any()
 
 
+@pytest.mark.only(*WITH_CRITICS)
 def test_targets_start_as_copies(script):
     state = make_agent(script, random_tensors()).state_dict()
     targets = [key for key in state if "_target" in key]
@@ -191,8 +194,10 @@ OWN_CHANGES = {
 
 def test_every_setting_changes_the_computation(script):
     default = train(script)
-    flips = [f"--{name} {not default['args'][name]}" for name in ("normalize", "layer_norm")]
-    changes = CHANGES + flips + OWN_CHANGES[script.__name__]
+    settings = default["args"]
+    shared = [change for change in CHANGES if change.split()[0][2:].replace("-", "_") in settings]
+    flips = [f"--{name} {not settings[name]}" for name in ("normalize", "layer_norm") if name in settings]
+    changes = shared + flips + OWN_CHANGES.get(script.__name__, [])
     for number, change in enumerate(changes):
         assert not same_weights(default, train(script, *change.split(), folder=f"run{number}")), change
 

@@ -14,7 +14,6 @@ import td3_bc
 from helpers import (
     DATA,
     DEMO,
-    OFFLINE,
     SMALL,
     assert_same_run,
     python,
@@ -35,11 +34,12 @@ from plain_offline_rl.sweeping import sweep
 from recipes import fork
 
 SCRIPTS = ["td3_bc", "iql"]  # those of the first release
+RELEASED = ["td3_bc", "iql", "fql", "gciql", "rebrac"]  # the offline scripts of df1e7af
 FULL_SIZE = ["--hidden-sizes", 256, 256, "--batch-size", 256, "--seed", 3]
 TRAIN_EACH = f"""
 from helpers import stopping_at, task_flags, train
 
-for name in {OFFLINE}:
+for name in {RELEASED}:
     script = __import__(name)
     assert not hasattr(script, "extras")
     flags = {FULL_SIZE} + task_flags(script)
@@ -59,7 +59,7 @@ def released_runs(release, tmp_path_factory):
     return folder
 
 
-@pytest.mark.only(*OFFLINE)
+@pytest.mark.only(*RELEASED)
 def test_training_gives_the_released_weights_bit_for_bit_and_resumes_a_released_run(released_runs, script):
     runs = released_runs / script.PAPER
     expected = read_checkpoint(runs / "whole/last.pt")

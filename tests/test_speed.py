@@ -12,8 +12,19 @@ from torch._dynamo.utils import counters
 import iql
 import speed
 import td3_bc
-from helpers import TINY, assert_same_run, make_agent, random_tensors, refusal, same_weights, stopping_at, train
+from helpers import (
+    OFFLINE,
+    TINY,
+    assert_same_run,
+    make_agent,
+    random_tensors,
+    refusal,
+    same_weights,
+    stopping_at,
+    train,
+)
 from plain_offline_rl import fast_update
+from plain_offline_rl.checkpoints import build_agent
 from plain_offline_rl.training.speed import has_bf16, use_bf16
 from recipes import RECIPES, fork
 from traces import replay
@@ -26,6 +37,11 @@ CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available
 def assert_close_weights(a, b):
     """Twenty updates move a weight by up to 6e-3."""
     torch.testing.assert_close(a["agent"], b["agent"], rtol=0, atol=1e-5)
+
+
+def adam_steps(checkpoint):
+    optimizers = {name: part["state"] for name, part in checkpoint["optimizers"].items() if "state" in part}
+    return {name: {state["step"].item() for state in states.values()} for name, states in optimizers.items()}
 
 
 @pytest.fixture
@@ -61,7 +77,7 @@ def test_the_authors_trace_replays_in_bf16(script, monkeypatch, compiled, built_
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
-@pytest.mark.only("td3_bc", "iql", "rebrac", "fql", "gciql")
+@pytest.mark.only(*OFFLINE)
 def test_a_compiled_run_is_the_eager_run_and_resumes_exactly(script, device, built_for):
     """Equal weights need the same batches, noise, dropout and learning rate on every step."""
     if device == "cpu":
@@ -72,11 +88,11 @@ def test_a_compiled_run_is_the_eager_run_and_resumes_exactly(script, device, bui
     whole = train(script, *flags, "--compile", folder="whole")
     assert not counters["graph_break"]
     assert not counters["inductor"]["cudagraph_skips"]
-    assert counters["stats"]["unique_graphs"] == 1 + (2 if "policy_freq" in whole["args"] else 1), (
-        "the compiler check and each switch"
-    )
-    assert {state["step"].item() for state in whole["optimizers"]["critic_optimizer"]["state"].values()} == {20}
-    assert_close_weights(whole, train(script, *flags, folder="eager"))
+    switches = {*map(build_agent(script, whole).schedule, range(1, 21))}
+    assert counters["stats"]["unique_graphs"] == 1 + len(switches), "the compiler check and each switch"
+    eager = train(script, *flags, folder="eager")
+    assert adam_steps(whole) == adam_steps(eager)
+    assert_close_weights(whole, eager)
     if script.PAPER in SCRIPTS or device == "cuda" or "OFFLINE_RL_COMPILE_ALL" in os.environ:  # each start traces anew
         with stopping_at(script, 9):
             train(script, *flags, "--compile")
@@ -297,8 +313,11 @@ def test_a_run_takes_one_thread_unless_told_otherwise(script, monkeypatch, varia
 
 @pytest.mark.only(*speed.PRODUCTS, *speed.OTHERS)
 def test_the_benchmark_times_each_scripts_updates(script):
-    update = speed.updater(script, "--hidden-sizes 8 --batch-size 8", "cpu")
-    assert update()["critic_loss"] != update()["critic_loss"]
+    sizes = "--hidden-sizes 8" if hasattr(script.Args, "hidden_sizes") else ""
+    update = speed.updater(script, f"{sizes} --batch-size 8", "cpu")
+    first = update()
+    loss = "critic_loss" if "critic_loss" in first else next(iter(first))
+    assert first[loss] != update()[loss]
     assert speed.rate(update, speed.Args(seconds=0.01)) > 0
 
 

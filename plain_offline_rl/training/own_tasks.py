@@ -72,5 +72,6 @@ def choose_units(data: dict[str, Tensor], checkpoint: Checkpoint) -> None:
     if "agent" in checkpoint or not is_own(settings["env"]) or not settings["normalize"]:
         return
     checkpoint["scaling"]["obs_std"] = observation_spreads(data["observations"])
-    if all(settings.get(flag, neutral) == neutral for flag, neutral in REWARD_FLAGS.items()):
+    learns_values = "discount" in settings  # any other script reads returns as they were paid
+    if learns_values and all(settings.get(flag, neutral) == neutral for flag, neutral in REWARD_FLAGS.items()):
         checkpoint["scaling"] |= reward_units(data["rewards"], data["terminals"])
