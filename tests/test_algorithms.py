@@ -178,7 +178,7 @@ def test_only_terminations_stop_bootstrapping(script, key, value):
     assert metrics["q_mean"].item() == pytest.approx(value, rel=0.05)
 
 
-CHANGES = ["--seed 1", "--max-timesteps 21", "--batch-size 8", "--discount 0.5", "--tau 0.5", "--actor-lr 0.01"]
+CHANGES = ["--seed 1", "--max-timesteps 11", "--batch-size 8", "--discount 0.5", "--tau 0.5", "--actor-lr 0.01"]
 CHANGES += ["--critic-lr 0.01", "--hidden-sizes 16 16 16", "--activation tanh"]
 OWN_CHANGES = {
     "td3_bc": ["--alpha 1", "--policy-noise 0.1", "--noise-clip 0.1", "--policy-freq 3"],
@@ -189,17 +189,28 @@ OWN_CHANGES = {
     "fql": ["--alpha 1", "--q-agg min", "--flow-steps 3", "--normalize-q-loss True", "--reward-shift=-1"],
     "gciql": ["--alpha 1", "--expectile 0.7", "--value-lr 0.01", "--value-own-goals 0.5"]
     + ["--value-random-goals 0.6", "--actor-random-goals 0.5"],
+    "dt": ["--return-scale 10", "--context 3", "--episode-steps 5", "--dropout 0", "--warmup-updates 5"]
+    + ["--weight-decay 100", "--max-grad-norm 0.001"],
+    "bc": ["--top-fraction 0.5", "--dropout 0"],
+    "awac": ["--temperature 0.01", "--weight-decay 0", "--critic-hidden-sizes 8"],
+    "cql": ["--gap-weight 1", "--gap-samples 3", "--gap-floor 9", "--allowed-gap 1", "--target-samples 3"]
+    + ["--cloning-updates 5", "--orthogonal True", "--log-std-scale 0", "--reward-scale 2", "--reward-shift=-1"]
+    + ["--critic-hidden-sizes 8"],
+    "onestep": ["--beta 10", "--value-samples 3", "--behaviour-share 0.1", "--critic-share 0.4", "--target-freq 3"],
 }
 
 
 def test_every_setting_changes_the_computation(script):
-    default = train(script)
+    quick = ["--max-timesteps", 10, "--eval-episodes", 1]
+    if script.PAPER == "onestep":
+        quick += ["--critic-share", 0.5]  # which leaves the actor some of the ten
+    default = train(script, *quick)
     settings = default["args"]
     shared = [change for change in CHANGES if change.split()[0][2:].replace("-", "_") in settings]
     flips = [f"--{name} {not settings[name]}" for name in ("normalize", "layer_norm") if name in settings]
     changes = shared + flips + OWN_CHANGES.get(script.__name__, [])
     for number, change in enumerate(changes):
-        assert not same_weights(default, train(script, *change.split(), folder=f"run{number}")), change
+        assert not same_weights(default, train(script, *quick, *change.split(), folder=f"run{number}")), change
 
 
 @pytest.mark.parametrize(

@@ -21,14 +21,28 @@ SETTINGS = {  # those of each trace that differ from the script's defaults
     "fql": {"hidden_sizes": 4 * (32,)},
     "fql_min": {"hidden_sizes": 4 * (32,), "q_agg": "min"},
     "gciql": {"hidden_sizes": 3 * (32,)},
+    "awac": {"hidden_sizes": 4 * (32,)},
+    "cql": {},
+    "cql_antmaze": {
+        "critic_hidden_sizes": 3 * (32,),
+        "actor_lr": 1e-4,
+        "gap_floor": 5.0,
+        "allowed_gap": 0.2,
+        "target_samples": 10,
+        "cloning_updates": 10,
+    },
+    "onestep": {"behaviour_share": 6 / 20, "critic_share": 8 / 20, "beta": 10.0},
 }
+NOISES = ["next_noise", "flow_noise", "noise", "penalty_noise", "penalty_next_noise"]  # in the order that we draw them
 
 
 def parameter(agent, key):
     """Our parameter for a name in the trace, such as q1_target/0/weight or value/norm2/bias."""
     net, *rest = key.split("/")
     if rest == ["log_std"]:
-        return agent.log_std
+        return agent.std_logit if hasattr(agent, "std_logit") else agent.log_std
+    if "log_" in key:
+        return agent.get_parameter(key.replace("/", "."))
     module = getattr(agent, "critics" + net[2:])[int(net[1]) - 1] if net[0] == "q" else getattr(agent, net)
     kind = nn.LayerNorm if rest[0].startswith("norm") else nn.Linear
     layers = [layer for layer in module.modules() if isinstance(layer, kind)]
@@ -41,16 +55,18 @@ def replay(script, monkeypatch, dtype=torch.float64, make_update=lambda agent, d
     settings = SETTINGS[name] | settings
     trace = {key: torch.tensor(value).to(dtype) for key, value in np.load(DATA / f"traces/{name}.npz").items()}
     batches = {key.removeprefix("batch/"): value for key, value in trace.items() if key.startswith("batch/")}
+    if script.PAPER == "cql":  # whose traces have a row's draws after the row
+        batches |= {key: value.transpose(1, 2) for key, value in batches.items() if value.ndim == 4}
     batch = {key: value[0].clone() for key, value in batches.items()}
-    noises = [batch[key] for key in ("next_noise", "flow_noise", "noise") if key in batch]  # in the order drawn
+    noises = [batch[key] for key in NOISES if key in batch]
 
-    def next_noise(_):
+    def next_noise(like):
         noises.append(noises.pop(0))
-        return noises[-1]
+        return noises[-1].expand_as(like)
 
     monkeypatch.setattr(script, "sample", lambda data, *_: data)
     monkeypatch.setattr(torch, "randn_like", next_noise)
-    monkeypatch.setattr(torch, "rand_like", lambda _: batch["time"])
+    monkeypatch.setattr(torch, "rand_like", lambda _: batch["time" if "time" in batch else "uniform"])
     torch.set_default_dtype(dtype)
     try:
         agent = make_agent(script, batch, max_timesteps=20, **settings)
@@ -78,5 +94,6 @@ def replay(script, monkeypatch, dtype=torch.float64, make_update=lambda agent, d
     for key in filter(lambda key: key.startswith("loss/"), trace):
         name = key.removeprefix("loss/") + "_loss"
         ours = np.array([metrics[name] for metrics in history if name in metrics])
-        loss_errors.append(np.abs(ours / trace[key].numpy() - 1).max())
+        theirs = trace[key].numpy()
+        loss_errors.append(np.abs((ours - theirs) / np.where(theirs == 0, 1, theirs)).max())
     return np.max(weight_errors), np.max(loss_errors)

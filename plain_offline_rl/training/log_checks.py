@@ -12,7 +12,12 @@ from plain_offline_rl.assessing.support import ENOUGH, unexplained_shares
 from plain_offline_rl.errors import require
 from plain_offline_rl.logs.extremes import far_cells
 
-CLONING = {"td3_bc": {"alpha": 0}, "iql": {"beta": 0}}  # the settings with which a script only copies the log
+CLONING: dict[str, Row] = {  # the settings with which a script only copies the log
+    "bc": {},
+    "td3_bc": {"alpha": 0},
+    "iql": {"beta": 0},
+    "onestep": {"beta": 0},
+}
 
 
 def read_attributes(dataset: str | None) -> Row:
@@ -38,7 +43,7 @@ def check_support(data: dict[str, Tensor], names: list[str] | None) -> None:
         shares.min() >= ENOUGH,
         f"the observations explain {1 - shares.min():.1%} of the variance of {name}, so this log cannot show what "
         "other actions would do, and a policy that departs from it may do harm. To clone its controller, run "
-        "td3_bc.py --alpha 0. To train regardless, pass --anyway",
+        "algorithms/bc.py or td3_bc.py --alpha 0. To train regardless, pass --anyway",
     )
 
 

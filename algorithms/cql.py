@@ -1,0 +1,802 @@
+"""CQL: soft actor-critic whose critics are also pushed down on sampled actions, and up on the dataset's.
+
+Kumar, Zhou, Tucker and Levine, "Conservative Q-Learning for Offline Reinforcement Learning",
+https://arxiv.org/abs/2006.04779
+
+    python algorithms/cql.py --env hopper-medium-v2
+"""
+
+# /// script
+# requires-python = ">=3.11"
+# dependencies = [
+#     "torch>=2.6", "gymnasium[mujoco]>=1.4", "mujoco>=3.17", "numpy>=2", "tyro>=1.0", "wandb>=0.32",
+#     "tqdm>=4.66", "h5py>=3.11", "requests>=2.32",
+# ]
+# ///
+
+import codecs
+import copy
+import csv
+import hashlib
+import math
+import os
+import re
+import sys
+import time
+import warnings
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from operator import itemgetter
+from pathlib import Path
+from typing import IO, Annotated, Any, Literal
+
+import torch._dynamo  # before mujoco, as Triton crashes if MUJOCO_GL=osmesa has been loaded first  # isort: skip
+import gymnasium as gym
+import h5py
+import mujoco
+import numpy as np
+import requests
+import torch
+import tyro
+import wandb
+from torch import Tensor, nn
+from torch.distributions import Normal
+from tqdm import tqdm, trange
+
+try:
+    from plain_offline_rl.extras import Extras
+
+    extras: Any = Extras(globals())  # optional: more tasks and file layouts, --compile, and checks of your input
+except ModuleNotFoundError:
+    extras = None
+
+PAPER = "cql"  # the report scores this script, or a fork of it, by that paper's protocol
+
+Tensors = dict[str, Tensor]
+Arrays = dict[str, np.ndarray]
+Row = dict[str, Any]  # such as the result of an evaluation
+Checkpoint = dict[str, Any]
+Policy = Callable[..., np.ndarray]
+Env = Any  # a Gymnasium environment whose spaces are flat boxes
+Count = Annotated[int, 1, math.inf]  # the two numbers are the lowest and highest values that a flag accepts
+Fraction = Annotated[float, 0, 1]
+NonNegative = Annotated[float, 0, math.inf]
+Widths = Annotated[tuple[int, ...], 1, math.inf]
+OnOff = tyro.conf.FlagConversionOff[bool]  # takes True or False, so it can override either default
+
+
+@dataclass
+class Args:
+    gap_weight: NonNegative = 5.0  # weight of the gap between Q on sampled actions and Q on the dataset's
+    gap_samples: Count = 10  # actions per row from each of the gap's three sources
+    gap_floor: Annotated[float | None, -math.inf, math.inf] = None  # a row's gap counts as at least this
+    allowed_gap: Annotated[float | None, -math.inf, math.inf] = None  # learn a multiplier that holds the gap to this
+    target_samples: Count = 1  # the target takes the best of this many next actions
+    cloning_updates: Annotated[int, 0, math.inf] = 0  # first updates, in which the actor clones instead of raising Q
+    orthogonal: OnOff = False  # start from orthogonal weights
+    log_std_scale: NonNegative = 1.0  # first value of the learned factor on the actor's log standard deviation
+    reward_scale: NonNegative = 1.0  # multiplies every reward
+    reward_shift: Annotated[float, -math.inf, math.inf] = 0.0  # added to every reward, after scaling
+    env: str = "hopper-medium-v2"  # D4RL or Minari id, or with --dataset a Gymnasium id or none; selects the defaults
+    dataset: str | None = None  # .hdf5, .h5 or .npz file to train on instead of the official one
+    normalize: OnOff = False  # standardise observations by the dataset's mean and standard deviation
+    seed: Annotated[int, 0, 2**32 - 1] = 0  # seeds the weights, the batches and the evaluation's start states
+    max_timesteps: Count = 1_000_000  # number of updates
+    batch_size: Count = 256  # transitions per update
+    discount: Fraction = 0.99  # discount factor
+    tau: Fraction = 0.005  # Polyak rate of the target networks
+    actor_lr: NonNegative = 3e-4  # learning rate of the actor and the entropy's weight
+    critic_lr: NonNegative = 3e-4  # learning rate of the critics and the multiplier
+    hidden_sizes: Widths = (256, 256)  # widths of the actor's hidden layers
+    critic_hidden_sizes: Widths = (256, 256)  # widths of the critics' hidden layers
+    activation: Literal["relu", "elu", "gelu", "silu", "tanh"] = "relu"  # of the hidden layers
+    layer_norm: OnOff = False  # layer normalisation in the critics' hidden layers
+    eval_freq: Count = 5_000  # updates between evaluations, each of which saves a checkpoint
+    eval_episodes: Count = 10  # episodes per evaluation
+    evaluate: str | None = None  # score this checkpoint instead of training
+    capture_video: bool = False  # with --evaluate: save an episode as an MP4 beside the checkpoint
+    run_dir: str | None = None  # folder for the run's files; a new one under runs/ if not given
+    resume: bool = False  # continue the run in --run-dir, if there is one
+    log_freq: Count = 1_000  # updates between logged losses
+    wandb_project: str | None = None  # W&B project; $WANDB_PROJECT if not given
+    wandb_entity: str | None = None  # W&B team; $WANDB_ENTITY if not given
+    device: str = "cuda" if torch.cuda.is_available() else "cpu"  # where the dataset and the networks live
+    compile: bool = False  # compile the whole update: a slower start, then a faster run
+    precision: Literal["fp32", "bf16"] = "fp32"  # of the hidden layers' products while training
+    init_from: str | None = None  # start a new run from this checkpoint's weights
+
+
+def task_settings(task: str) -> Args:
+    """The defaults for one id."""
+    family = "ogbench" if "singletask" in task else task.split("-")[0]
+    if family == "antmaze":
+        return Args(
+            gap_floor=-200.0,
+            allowed_gap=0.2,
+            target_samples=10,
+            cloning_updates=40_000,
+            orthogonal=True,
+            log_std_scale=0.0,
+            reward_scale=10.0,
+            reward_shift=-5.0,
+            max_timesteps=1_200_000,
+            actor_lr=1e-4,
+            critic_hidden_sizes=(256, 256, 256),
+            eval_freq=50_000,
+            eval_episodes=100,
+        )
+    return Args()
+
+
+def prepare(data: Tensors, args: Args) -> Tensors:
+    """The algorithm's view of the dataset. It may change, add or drop any column.
+
+    It gets observations, actions, rewards, next_observations, terminals and episode_ends, in file order and after
+    --normalize. A time limit ends an episode, but is no terminal.
+    """
+    rewards = args.reward_scale * data["rewards"] + args.reward_shift
+    actions = data["actions"].clamp(-0.999, 0.999)  # so that their inverse tanh is finite
+    return data | {"rewards": rewards, "actions": actions}
+
+
+def sample(data: Tensors, n: int) -> Tensors:
+    actions = data["actions"]
+    rows = torch.randint(len(actions), (n,), device=actions.device)
+    return {key: column.index_select(0, rows) for key, column in data.items()}
+
+
+ACTIVATIONS = {
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "tanh": nn.Tanh,
+}
+
+
+def mlp(inputs: int, widths: tuple[int, ...], outputs: int, args: Args, layer_norm: bool = False) -> nn.Sequential:
+    net = nn.Sequential()
+    for width in widths:
+        net.append(nn.Linear(inputs, width))
+        if layer_norm:
+            net.append(nn.LayerNorm(width))
+        net.append(ACTIVATIONS[args.activation]())
+        inputs = width
+    return net.append(nn.Linear(inputs, outputs))
+
+
+def initialise(net: nn.Module, orthogonal: bool) -> None:
+    *hidden, output = (layer for layer in net.modules() if isinstance(layer, nn.Linear))
+    if orthogonal:
+        for layer in hidden:
+            nn.init.orthogonal_(layer.weight, math.sqrt(2))
+            nn.init.zeros_(layer.bias)
+        nn.init.orthogonal_(output.weight, 0.01)
+    else:
+        nn.init.xavier_uniform_(output.weight, 0.01)
+    nn.init.zeros_(output.bias)
+
+
+class Actor(nn.Module):
+    """An action is tanh(u), for a Gaussian u. Evaluation takes the mean of u."""
+
+    def __init__(self, obs_dim: int, action_dim: int, args: Args) -> None:
+        super().__init__()
+        self.net = mlp(obs_dim, args.hidden_sizes, 2 * action_dim, args)
+        self.log_std_scale = nn.Parameter(torch.tensor(float(args.log_std_scale)))
+        self.log_std_shift = nn.Parameter(torch.tensor(-1.0))
+
+    def gaussian(self, obs: Tensor) -> Normal:
+        mean, spread = self.net(obs).chunk(2, -1)
+        log_std = self.log_std_scale * spread + self.log_std_shift
+        return Normal(mean, log_std.clamp(-20, 2).exp(), validate_args=False)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        mean, _ = self.net(obs).chunk(2, -1)
+        return mean.tanh()
+
+
+def log_density(pi: Normal, u: Tensor) -> Tensor:
+    """Of the action tanh(u)."""
+    log_slope = 2 * (math.log(2) - u - nn.functional.softplus(-2 * u))  # log(1 - tanh²u), which would round to log 0
+    return (pi.log_prob(u) - log_slope).sum(-1)
+
+
+def draw(pi: Normal, n: int) -> tuple[Tensor, Tensor]:
+    """`n` reparameterised actions for each row, shaped (n, batch, action), and their log densities."""
+    mean = pi.mean.repeat(n, 1, 1)
+    u = mean + pi.stddev * torch.randn_like(mean)
+    return u.tanh(), log_density(pi, u)
+
+
+@torch.no_grad()
+def proposals(pi: Normal, next_pi: Normal, n: int) -> tuple[Tensor, Tensor]:
+    """The gap's actions and their log densities: `n` uniform ones, `n` from π at s, and `n` from π at s'."""
+    here, here_density = draw(pi, n)
+    ahead, ahead_density = draw(next_pi, n)
+    uniform = 2 * torch.rand_like(here) - 1
+    uniform_density = torch.full_like(here_density, -here.shape[-1] * math.log(2))
+    return torch.cat([uniform, here, ahead]), torch.cat([uniform_density, here_density, ahead_density])
+
+
+def q_values(critics: Iterable[nn.Module], obs: Tensor, actions: Tensor) -> Tensor:
+    """Each critic's Q(s, a) for n actions per row, shaped (critics, n, batch)."""
+    inputs = torch.cat([obs.expand(len(actions), -1, -1), actions], -1)
+    return torch.stack([critic(inputs).squeeze(-1) for critic in critics])
+
+
+class Agent(nn.Module):
+    """All its weights, buffers and optimisers are checkpointed. Evaluation calls `actor`, for actions in [-1, 1]."""
+
+    def __init__(self, shapes: dict[str, tuple[int, ...]], args: Args) -> None:
+        super().__init__()
+        self.args = args
+        obs_dim = shapes["observations"][1]
+        action_dim = shapes["actions"][1]
+        self.actor = Actor(obs_dim, action_dim, args)
+        self.critics = nn.ModuleList()
+        for _ in range(2):
+            self.critics.append(mlp(obs_dim + action_dim, args.critic_hidden_sizes, 1, args, args.layer_norm))
+        for net in (self.actor, *self.critics):
+            initialise(net, args.orthogonal)
+        self.critics_target = copy.deepcopy(self.critics).requires_grad_(False)
+        self.log_alpha = nn.Parameter(torch.tensor(0.0))
+        self.actor_optimizer = torch.optim.Adam(self.actor.parameters(), args.actor_lr, fused=True)
+        self.alpha_optimizer = torch.optim.Adam([self.log_alpha], args.actor_lr, fused=True)
+        self.critic_optimizer = torch.optim.Adam(self.critics.parameters(), args.critic_lr, fused=True)
+        if args.allowed_gap is not None:
+            self.log_multiplier = nn.Parameter(torch.tensor(1.0))
+            self.multiplier_optimizer = torch.optim.Adam([self.log_multiplier], args.critic_lr, fused=True)
+
+    def schedule(self, step: int) -> tuple[bool, ...]:
+        """Runs before update `step`, which counts from 1. Sets any schedule, and returns `update`'s switches."""
+        cloning = step <= self.args.cloning_updates
+        return (cloning,)
+
+    def update(self, data: Tensors, cloning: bool) -> Tensors:
+        """One training step. What it returns is logged under `losses/`.
+
+        `minimize` computes fresh gradients for one optimiser's parameters alone, and takes that optimiser's step.
+        """
+        args = self.args
+        batch = sample(data, args.batch_size)
+        obs = batch["observations"]
+        action = batch["actions"]
+        next_obs = batch["next_observations"]
+
+        pi = self.actor.gaussian(obs)
+
+        # The target, which has no entropy term
+        with torch.no_grad():
+            next_pi = self.actor.gaussian(next_obs)
+            next_actions, _ = draw(next_pi, args.target_samples)
+            next_q = q_values(self.critics_target, next_obs, next_actions).amin(0).amax(0)
+            target_q = batch["rewards"] + args.discount * (1 - batch["terminals"]) * next_q
+
+        # Actor: SAC's, with a weight α that holds the entropy at -1 per component
+        own_action, log_pi = draw(pi, 1)
+        gain = log_density(pi, action.atanh()) if cloning else q_values(self.critics, obs, own_action).amin(0)
+        alpha = self.log_alpha.detach().exp()
+        actor_loss = (alpha * log_pi - gain).mean()
+        alpha_loss = -self.log_alpha * (log_pi.detach().mean() - action.shape[-1])
+
+        # Critics: the gap is a soft maximum of Q(s, ·), by importance sampling, less Q of the dataset's action
+        proposed, log_densities = proposals(pi, next_pi, args.gap_samples)
+        all_qs = q_values(self.critics, obs, torch.cat([action[None], proposed]))
+        qs = all_qs[:, 0]
+        gaps = (all_qs[:, 1:] - log_densities).logsumexp(1) - qs
+        if args.gap_floor is not None:
+            gaps = gaps.clamp(min=args.gap_floor)
+        penalty, metrics = self.penalty(gaps.mean(1))
+        critic_loss = ((qs - target_q).square().mean(1) + penalty).sum()
+
+        minimize(alpha_loss, self.alpha_optimizer)
+        minimize(actor_loss, self.actor_optimizer)  # before the critics change, as its gradient passes through them
+        minimize(critic_loss, self.critic_optimizer)
+        polyak(self.critics_target, self.critics, args.tau)
+        metrics |= {"critic_loss": critic_loss, "actor_loss": actor_loss, "alpha_loss": alpha_loss}
+        return metrics | {"q_mean": qs.mean(), "gap": gaps.mean(), "alpha": alpha}
+
+    def penalty(self, gap: Tensor) -> tuple[Tensor, Tensors]:
+        """What each critic pays for its mean gap, and what to log. Any multiplier takes its step here."""
+        args = self.args
+        if args.allowed_gap is None:
+            return args.gap_weight * gap, {}
+        excess = args.gap_weight * (gap - args.allowed_gap)
+        multiplier = self.log_multiplier.exp().clamp(max=1e6)
+        multiplier_loss = -multiplier * excess.detach().mean()
+        minimize(multiplier_loss, self.multiplier_optimizer)
+        return multiplier.detach() * excess, {"multiplier_loss": multiplier_loss, "multiplier": multiplier}
+
+
+def fit(agent: Agent, data: Tensors, progress: "Progress") -> None:
+    """The training loop. A new run starts at step 0, which only scores the untrained agent."""
+    args = agent.args
+    checkpoint = progress.checkpoint
+    metrics: Tensors = {}
+    for step in progress.steps:
+        if step > 0:
+            switches = agent.schedule(step)
+            metrics |= agent.update(data, *switches)
+
+        evaluating = step % args.eval_freq == 0 or step == args.max_timesteps
+        if evaluating or step % args.log_freq == 0:
+            progress.log_losses(step, metrics, agent)
+        if evaluating:
+            checkpoint |= snapshot(agent, args.device)
+            result = evaluate(make_policy(checkpoint), args)
+            progress.record(step, result)
+
+
+# ======== The algorithm ends here. Each section below is identical in every script that has it. ========
+
+
+# ---- Helpers
+def minimize(loss: Tensor, optimizer: torch.optim.Optimizer, max_norm: float | None = None) -> None:
+    """Backward pass and step, for this optimiser's parameters alone. `max_norm` clips their gradient."""
+    params = [param for group in optimizer.param_groups for param in group["params"] if param.requires_grad]
+    optimizer.zero_grad()
+    loss.backward(inputs=params)
+    if max_norm is not None:
+        nn.utils.clip_grad_norm_(params, max_norm)
+    optimizer.step()
+
+
+@torch.no_grad()
+def polyak(target: nn.Module, source: nn.Module, tau: float) -> None:
+    for old, new in zip(target.parameters(), source.parameters(), strict=True):
+        old.lerp_(new, tau)
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        sys.exit(f"error: {complaint}")
+
+
+def extras_for(feature: str) -> Any:
+    """The optional package. Without it, a feature that it holds is refused, and never done some other way."""
+    require(extras, f"{feature} needs plain-offline-rl: run `pip install -r requirements.txt` in a clone of it")
+    return extras
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """A file that replaces `path` only once it is whole, so that a kill or a full disk leaves the old one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
+    try:
+        with draft.open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+# ---- Task
+ROBOTS = {  # Gymnasium's id, the model that D4RL used, and D4RL's random and expert returns
+    "hopper": ("Hopper-v5", "hopper.xml", (-20.272305, 3234.3)),
+    "halfcheetah": ("HalfCheetah-v5", "half_cheetah.xml", (-280.178953, 12135.0)),
+    "walker2d": ("Walker2d-v5", "walker2d.xml", (1.629008, 4592.3)),
+}
+LOCOMOTION = "(hopper|halfcheetah|walker2d)-(random|medium|expert|medium-replay|medium-expert|full-replay)-v2"
+
+
+class D4RLPhysics(gym.Wrapper):
+    """Turns a Gymnasium robot back into the one that MuJoCo 2.1 simulated when D4RL was recorded."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        model = env.unwrapped.model
+
+        # A capsule weighed as much as a cylinder that is longer by its radius
+        spec = mujoco.MjSpec.from_file(env.unwrapped.fullpath)
+        for i, geom in enumerate(spec.geoms):
+            if geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE:
+                geom.type = mujoco.mjtGeom.mjGEOM_CYLINDER
+                geom.size[1] = model.geom_size[i, 1] + geom.size[0] / 2
+                geom.fromto[0] = np.nan  # so that the next three lines place it
+                geom.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+                geom.pos = model.geom_pos[i]
+                geom.quat = model.geom_quat[i]
+        legacy = spec.compile()
+        model.body_mass = legacy.body_mass
+        model.body_inertia = legacy.body_inertia
+        model.body_ipos = legacy.body_ipos
+        model.body_iquat = legacy.body_iquat
+
+        model.geom("floor").margin = 0  # the larger of two contact margins counted, where now they add up
+        mujoco.mj_setConst(model, env.unwrapped.data)
+
+    def step(self, action: np.ndarray) -> tuple:
+        obs, reward, terminated, truncated, info = self.env.step(np.clip(action, -1, 1))
+        reward = float(reward) + terminated  # the last step earned the alive bonus too
+        return obs, reward, terminated, truncated, info
+
+
+def make_env(env_id: str, render_mode: str | None = None) -> Env:
+    """The environment that scores are measured in. Its metadata has the reference scores and the official dataset."""
+    if not re.fullmatch(LOCOMOTION, env_id):
+        return extras_for(f"--env {env_id}").make_env(env_id, render_mode)
+    mujoco.set_mju_user_warning(warnings.warn)  # instead of a log file in the working folder
+    warnings.filterwarnings("ignore", message=".*settotalmass")
+    gym_id, xml_file, scores = ROBOTS[env_id.split("-")[0]]
+    env = D4RLPhysics(gym.make(gym_id, xml_file=xml_file, render_mode=render_mode, camera_name="track"))
+    name = env_id.replace("-", "_").replace("_v2", "-v2.hdf5")
+    url = f"https://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2/{name}"
+    env.metadata = env.metadata | {"reference_scores": scores, "dataset_url": url}
+    return env
+
+
+# ---- Dataset
+MIRROR = "https://huggingface.co/datasets/imone/D4RL/resolve/main"
+AXES = {"observations": 2, "actions": 2, "rewards": 1, "next_observations": 2, "terminals": 1, "timeouts": 1}
+
+
+def find_dataset(args: Args, env: Env) -> Path:
+    """Your file, or else the official one, which is downloaded once into D4RL's own cache."""
+    if args.dataset:
+        return Path(args.dataset).expanduser()
+    if extras:
+        return extras.official_dataset(args, env)  # the same file, with a progress bar, or another task's
+    official, name = env.metadata["dataset_url"].rsplit("/", 1)
+    path = Path(os.getenv("D4RL_DATASET_DIR", "~/.d4rl/datasets"), name).expanduser()
+    for host in os.getenv("D4RL_MIRROR", f"{official} {MIRROR}").split():
+        if path.exists():
+            break
+        print("Downloading", name, "from", host)
+        try:
+            with atomic_write(path) as file:
+                file.write(requests.get(f"{host}/{name}", timeout=30).content)
+                h5py.File(file).close()  # an error page or a cut file does not open
+        except OSError as error:
+            print(error)
+    require(path.exists(), f"could not download {name}. Get the file by hand and save it as {path}")
+    return path
+
+
+def has_d4rl_layout(path: str | Path) -> bool:
+    with suppress(OSError), h5py.File(path) as file:
+        axes = {key: file[key].ndim for key in file if isinstance(file[key], h5py.Dataset)}
+        return axes == AXES
+    return False
+
+
+def load_dataset(path: str | Path, env: Env) -> Arrays:
+    """A file's transitions in file order, before any normalisation. `terminals` never marks a time limit."""
+    if not has_d4rl_layout(path):
+        return extras_for(f"{path} is missing or not laid out as D4RL v2. Reading it").load_dataset(path, env)
+    if extras:
+        extras.check_dataset(path, env)
+    with h5py.File(path) as file:
+        data = {key: np.asarray(file[key], np.float32) for key in AXES}
+    data["terminals"] = data["terminals"] != 0
+    ends = data["terminals"] | (data.pop("timeouts") != 0)
+    jumps = abs(data["next_observations"][:-1] - data["observations"][1:]) > 1e-6  # resets that no flag marks
+    ends[:-1] |= jumps.any(1)
+    ends[-1] = True
+    return data | {"episode_ends": ends}
+
+
+# ---- Tensors
+def load_tensors(env: Env, args: Args, checkpoint: Checkpoint) -> Tensors:
+    """The dataset on the device, in the agent's units. A new run finds those here, and a resumed one keeps its own."""
+    path = find_dataset(args, env)
+    data = {key: torch.from_numpy(column).float() for key, column in load_dataset(path, env).items()}
+    with path.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    checkpoint.setdefault("dataset_sha256", sha256)
+    require(checkpoint["dataset_sha256"] == sha256, "cannot resume: the dataset's contents differ")
+    print(f"Dataset  {path}, {len(data['actions']):,} rows")
+
+    scaling = find_scaling(env)
+    if args.normalize:
+        std, mean = torch.std_mean(data["observations"], 0, correction=0)
+        scaling |= {"obs_mean": mean, "obs_std": std + 1e-3}
+    scaling = checkpoint.setdefault("scaling", scaling)
+    if extras:
+        data = extras.adapt(data, env, checkpoint)  # it leaves a benchmark's data as it is
+    for key in ("observations", "next_observations"):
+        data[key].sub_(scaling["obs_mean"]).div_(scaling["obs_std"])
+    data["actions"].sub_(scaling["action_center"]).div_(scaling["action_radius"])
+    return {key: column.to(args.device) for key, column in data.items()}
+
+
+# ---- Scaling
+def find_scaling(env: Env) -> Tensors:
+    """From the task's units to the agent's, in which actions lie in [-1, 1]. It leaves observations as they are."""
+    low = torch.tensor(env.action_space.low).float()
+    high = torch.tensor(env.action_space.high).float()
+    return {
+        "obs_mean": torch.zeros(env.observation_space.shape),
+        "obs_std": torch.ones(env.observation_space.shape),
+        "action_center": (high + low) / 2,
+        "action_radius": (high - low) / 2,
+        "action_limits": torch.stack([low, high]),
+    }
+
+
+# ---- Policy
+@torch.random.fork_rng(devices=[])  # making the copy must not move the run's random state
+def make_policy(checkpoint: Checkpoint) -> Policy:
+    """A copy of the actor on the CPU, from a raw observation, or a batch of them, to the task's action."""
+    agent = Agent(checkpoint["shapes"], Args(**checkpoint["args"])).cpu().eval()
+    restore(agent, checkpoint)
+    scaling = checkpoint["scaling"]
+    limits = scaling.get("action_limits", [-math.inf, math.inf])  # version 0.1 stored none
+
+    @torch.inference_mode()
+    def policy(obs: np.ndarray) -> np.ndarray:
+        batch = torch.from_numpy(np.array(obs, np.float32, ndmin=2))
+        actions = agent.actor((batch - scaling["obs_mean"]) / scaling["obs_std"])
+        actions = scaling["action_center"] + scaling["action_radius"] * actions
+        actions = actions.clamp(*limits).numpy()
+        return actions if np.ndim(obs) > 1 else actions[0]
+
+    return policy
+
+
+# ---- Evaluation
+@torch.random.fork_rng(devices=[])  # an actor that samples must not move the run's random state
+def evaluate(policy: Policy, args: Args) -> Row:
+    """Play the episodes side by side. Their start states depend on the seed, and no two seeds share one."""
+    if not re.fullmatch(LOCOMOTION, args.env):
+        return extras_for(f"--env {args.env}").evaluate(policy, args)
+    torch.default_generator.manual_seed(args.seed)
+    envs = [make_task(args) for _ in range(args.eval_episodes)]
+    running = {}
+    for i, env in enumerate(envs):
+        running[i], _ = env.reset(seed=(args.seed << 32) + i)
+    returns = np.zeros(len(envs))
+    steps = 0
+    while running:
+        actions = policy(np.stack([*running.values()]))
+        for i, action in zip(list(running), actions, strict=True):
+            running[i], reward, terminated, truncated, _ = envs[i].step(action)
+            returns[i] += reward
+            steps += 1
+            if terminated or truncated:
+                del running[i]
+
+    mean = returns.mean().item()
+    std = returns.std().item()
+    random, expert = envs[0].metadata["reference_scores"]
+    return {
+        "return_mean": mean,
+        "return_std": std,
+        "normalized_score": 100 * (mean - random) / (expert - random),
+        "normalized_score_std": 100 * std / (expert - random),
+        "episode_length": steps / len(envs),
+        "success_rate": None,
+    }
+
+
+# ---- Checkpoints
+SCRIPT = Path(__file__).stem
+MAY_CHANGE_ON_RESUME = {"dataset", "run_dir", "resume", "max_timesteps", "device", "compile", "precision"}
+MAY_CHANGE_ON_RESUME |= {"log_freq", "wandb_project", "wandb_entity"}
+
+
+def load_checkpoint(path: str | Path) -> Checkpoint:
+    if extras:
+        return extras.load_checkpoint(path)  # which also refuses one that is damaged or does not fit
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def load_policy(path: str | Path) -> Policy:
+    """A function from what the environment gives to the action for `env.step`. See `make_policy`."""
+    return make_policy(load_checkpoint(path))
+
+
+def open_checkpoint(args: Args, folder: Path) -> Checkpoint:
+    """What the run goes on from: the folder's last checkpoint, or else one with no evaluations yet."""
+    if not (folder / "last.pt").exists():
+        for name in ("evals.csv", "best.pt"):
+            require(not (folder / name).exists(), f"{folder} holds {name} but no last.pt: pass another --run-dir")
+        return {"format": 1, "script": SCRIPT, "paper": PAPER, "args": asdict(args), "evals": []}
+    require(args.resume, f"{folder} already holds a run: pass --resume, or another --run-dir")
+    checkpoint = load_checkpoint(folder / "last.pt")
+    stored = asdict(Args()) | checkpoint["args"]
+    for key in stored:
+        if key not in MAY_CHANGE_ON_RESUME:
+            require(stored[key] == vars(args).get(key), f"{folder} was run with --{key} {stored[key]}")
+    return checkpoint | {"args": asdict(args)}
+
+
+def find_state(agent: Agent) -> Row:
+    """What `agent.state_dict()` leaves out, such as optimisers, in any submodule, list or dictionary, by its path."""
+    included = {*agent.modules(), *agent.parameters()}
+    waiting = [(name, vars(module)) for name, module in agent.named_modules()]
+    found = {}
+    while waiting:
+        path, value = waiting.pop(0)
+        if isinstance(value, list | tuple):
+            value = dict(enumerate(value))
+        if isinstance(value, dict):
+            waiting += [(f"{path}.{key}".lstrip("."), value[key]) for key in value]
+        elif isinstance(value, nn.Module | Tensor) and value in included:
+            continue
+        elif isinstance(value, Tensor) and value.requires_grad and value.is_leaf:
+            found[path] = nn.ParameterList([value])  # which shares its memory
+        elif hasattr(value, "state_dict"):
+            found[path] = value
+    return found
+
+
+def snapshot(agent: Agent, device: str) -> Checkpoint:
+    cuda_rng = torch.cuda.get_rng_state(device) if "cuda" in device else None
+    return {
+        "agent": agent.state_dict(),
+        "optimizers": {path: part.state_dict() for path, part in find_state(agent).items()},
+        "rng": {"cpu": torch.get_rng_state(), "cuda": cuda_rng},
+    }
+
+
+def restore(agent: Agent, checkpoint: Checkpoint) -> None:
+    agent.load_state_dict(checkpoint["agent"])
+    for path, state in checkpoint["optimizers"].items():
+        find_state(agent)[path].load_state_dict(state)
+
+
+def restore_rng(rng: Tensors, device: str) -> None:
+    torch.set_rng_state(rng["cpu"])
+    if "cuda" in device and rng["cuda"] is not None:
+        torch.cuda.set_rng_state(rng["cuda"], device)
+
+
+# ---- Tracking
+def start_wandb(args: Args, folder: Path, checkpoint: Checkpoint) -> wandb.Run:
+    """Offline, unless you are logged in. A resumed run goes on under its id."""
+    online = wandb.setup().settings.mode == "online"
+    anonymous = online and not wandb.login(prompt=False, verify=False)
+    run = wandb.init(
+        project=args.wandb_project,
+        entity=args.wandb_entity,
+        name=os.getenv("WANDB_NAME", f"{SCRIPT}-{args.env}-{args.seed}"),
+        config=asdict(args),
+        dir=folder,
+        id=checkpoint.get("wandb_id"),
+        resume="allow",
+        mode="offline" if anonymous else None,
+    )
+    run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
+    checkpoint["wandb_id"] = run.id
+    return run
+
+
+def score_name(result: Row) -> str:
+    return "return_mean" if result["normalized_score"] is None else "normalized_score"
+
+
+def write_results(folder: Path, evals: list[Row]) -> None:
+    """The files that follow from `last.pt`. A resumed run writes them again, in case a kill came between."""
+    last = evals[-1]
+    score = score_name(last)
+    if last[score] is not None and last is max(evals, key=itemgetter(score)):
+        with atomic_write(folder / "best.pt") as file:
+            file.write((folder / "last.pt").read_bytes())
+    with atomic_write(folder / "evals.csv") as file:
+        table = csv.DictWriter(codecs.getwriter("utf-8")(file), ChainMap(*evals), lineterminator="\n")
+        table.writeheader()
+        table.writerows(evals)
+
+
+class Progress:
+    """The steps after the checkpoint's last evaluation, and the reports on them to the terminal, W&B and the disk."""
+
+    def __init__(self, run: wandb.Run, folder: Path, checkpoint: Checkpoint) -> None:
+        self.run = run
+        self.folder = folder
+        self.checkpoint = checkpoint
+        last = {"step": -1, "seconds": 0}
+        if checkpoint["evals"]:
+            last = checkpoint["evals"][-1]
+            write_results(folder, checkpoint["evals"])
+        self.started = time.perf_counter() - last["seconds"]
+        self.steps = trange(last["step"] + 1, checkpoint["args"]["max_timesteps"] + 1, disable=None)
+
+    def log(self, prefix: str, step: int, row: Row) -> None:
+        values = {f"{prefix}/{key}": value for key, value in row.items() if value is not None}
+        self.run.log(values | {"step": step})
+
+    def log_losses(self, step: int, metrics: Tensors, agent: Agent) -> None:
+        """And stop a run that has diverged, before it replaces its last good checkpoint."""
+        means = {key: torch.as_tensor(value).float().mean().item() for key, value in metrics.items()}
+        finite = [math.isfinite(means[key]) for key in means if "loss" in key]
+        finite += [bool(param.isfinite().all()) for param in agent.parameters()]
+        require(all(finite), f"training diverged by step {step:,}: {means}. {self.folder} has the last good checkpoint")
+        self.log("losses", step, means)
+        self.log("charts", step, {"SPS": step / (time.perf_counter() - self.started)})
+
+    def record(self, step: int, result: Row) -> None:
+        """Add an evaluation to the checkpoint, and save it."""
+        result = result | {"seconds": round(time.perf_counter() - self.started, 2)}
+        self.log("eval", step, result)
+        self.checkpoint["evals"].append({"step": step} | result)
+        with atomic_write(self.folder / "last.pt") as file:
+            torch.save(self.checkpoint, file)
+        write_results(self.folder, self.checkpoint["evals"])
+        score = score_name(result)
+        if result[score] is not None:
+            tqdm.write(f"Step {step:,}: {score} {result[score]:.1f}")
+
+
+# ---- Offline set-up
+def make_task(args: Args, render_mode: str | None = None) -> Env:
+    if args.env == "none":
+        return extras_for("--env none").without_simulator(args.dataset)
+    return make_env(args.env, render_mode)
+
+
+def set_up(env: Env, args: Args, checkpoint: Checkpoint) -> tuple[Agent, Tensors]:
+    """A new agent, and its data."""
+    if args.init_from and not checkpoint["evals"]:
+        checkpoint |= extras_for("--init-from").starting_point(env, args)
+    data = prepare(load_tensors(env, args, checkpoint), args)
+    checkpoint["shapes"] = {key: tuple(column.shape) for key, column in data.items()}
+    with torch.device(args.device):
+        agent = Agent(checkpoint["shapes"], args)
+    if args.compile or args.precision == "bf16":
+        extras_for("--compile or --precision bf16").speed_up(agent, args)
+    return agent, data
+
+
+# ---- Run
+def launch(args: Args, folder: Path) -> None:
+    checkpoint = open_checkpoint(args, folder)
+    env = make_task(args)
+    torch.manual_seed(args.seed)
+    agent, data = set_up(env, args, checkpoint)
+    if "agent" in checkpoint:
+        restore(agent, checkpoint)
+    if "rng" in checkpoint:
+        restore_rng(checkpoint["rng"], args.device)
+
+    print(f"Folder   {folder}")
+    if extras:
+        with extras.watch(agent, folder, checkpoint) as progress:  # it adds a lock on the folder, and config.json
+            fit(agent, data, progress)
+    else:
+        folder.mkdir(parents=True, exist_ok=True)
+        with start_wandb(args, folder, checkpoint) as run:
+            fit(agent, data, Progress(run, folder, checkpoint))
+
+
+def set_up_torch(device: str) -> None:
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(1)  # more gain little on networks this small, and cost much when runs share the cores
+    torch.set_flush_denormal(True)  # Adam's moments for dead units decay to sizes that some CPUs are slow at
+    cpu = torch.cpu.get_capabilities() if torch.__version__ >= "2.11" else {}
+    if device == "cpu" and (cpu.get("avx512_bf16") or cpu.get("bf16")):
+        torch.set_float32_matmul_precision("medium")  # hands products to oneDNN, which is twice as fast on AMD's CPUs
+        thirds = torch.eye(256) / 3
+        if not thirds.equal(thirds @ torch.eye(256)):  # on others it would round them
+            torch.set_float32_matmul_precision("highest")
+
+
+def parse_args(argv: list[str] | None = None) -> Args:
+    """Flags override the paper's settings for the task."""
+    cli = extras.cli if extras else tyro.cli  # the package's also checks the values
+    args = cli(Args, args=argv, default=task_settings(Args.env), description=__doc__)
+    return cli(Args, args=argv, default=task_settings(args.env))
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = parse_args(argv)
+    set_up_torch(args.device)
+    new_folder = f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    folder = Path(args.run_dir or new_folder).expanduser()
+    if args.evaluate or args.capture_video:
+        extras_for("--evaluate").score(args)
+    elif extras:
+        extras.with_checks(launch, args, folder)  # they may refuse the run, but change no number
+    else:
+        print("Without plain-offline-rl, this run has no checks of its input and no lock on its folder")
+        launch(args, folder)
+
+
+if __name__ == "__main__":
+    main()
