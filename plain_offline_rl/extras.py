@@ -38,7 +38,9 @@ class Extras:
     in_agent_units = staticmethod(own_tasks.in_agent_units)
 
     def load_dataset(self, path: str | Path, env: Env) -> Arrays:
-        return datasets.load_dataset(path, env, for_goals=getattr(self.script.Agent, "takes_goals", False))
+        for_goals = getattr(self.script.Agent, "takes_goals", False)
+        whole_episodes = getattr(self.script.Agent, "whole_episodes", False)
+        return datasets.load_dataset(path, env, for_goals, whole_episodes)
 
     def adapt(self, data: dict[str, Tensor], env: Env, checkpoint: Checkpoint) -> dict[str, Tensor]:
         """For a user's own task or log: check it, keep its names, and choose the units of what the agent sees."""

@@ -17,11 +17,13 @@ TOLERANCE = 1e-4  # of an action's range; other CPUs round differently
 def act(script: Script, checkpoint: Checkpoint, inputs: torch.Tensor) -> torch.Tensor:
     policy = script.make_policy(checkpoint)
     torch.default_generator.manual_seed(0)  # for an actor that samples
+    if getattr(script.Agent, "has_memory", False):  # the rows are the steps of one episode, with a reward of 1 each
+        return torch.tensor(np.stack([policy(*step, 1.0) for step in zip(*inputs.numpy(), strict=True)]))
     return torch.tensor(policy(*inputs.numpy()))
 
 
 def make_probe(script: Script, checkpoint: Checkpoint, step: int) -> Row | None:
-    """There is none for a policy that takes other inputs than observations and goals, or that does not repeat."""
+    """There is none for a policy that takes other inputs than observations, goals and rewards, or does not repeat."""
     numpy_state = np.random.get_state()
     try:
         with suppress(Exception):

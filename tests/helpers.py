@@ -31,6 +31,8 @@ def tiny(script):
     """`TINY` for a script whose networks may have other flags than --hidden-sizes."""
     if hasattr(script.Args, "critic_hidden_sizes"):
         return [*TINY, "--critic-hidden-sizes", "16", "16"]
+    if hasattr(script.Args, "context"):
+        return [*TINY, "--hidden-sizes", "16", "--context", "4", "--warmup-updates", "10"]
     return TINY if hasattr(script.Args, "hidden_sizes") else TINY[3:]
 
 

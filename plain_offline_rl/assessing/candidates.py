@@ -87,6 +87,8 @@ def find_authors(paths: list[Path], forks: list[Path]) -> dict[Path, Script]:
 def check_fits(script: Script, path: Path, log: Log) -> None:
     checkpoint = read_checkpoint(path)
     require(not getattr(script.Agent, "takes_goals", False), f"{path} needs goals, which a log's rewards cannot judge")
+    remembers = getattr(script.Agent, "has_memory", False)
+    require(not remembers, f"{path} acts on an episode's history, and only a policy without memory can be assessed")
     require("scaling" in checkpoint, f"{path}: only a single actor with continuous actions can be assessed")
     trained = len(checkpoint["scaling"]["obs_mean"]), len(checkpoint["scaling"]["action_center"])
     logged = log.steps["observations"].shape[1], log.steps["actions"].shape[1]

@@ -22,6 +22,7 @@ from plain_offline_rl.collecting.mazes import episode_steps, navigate
 from plain_offline_rl.collecting.policies import Policy, Recorder, load_clone
 from plain_offline_rl.errors import InputError, blame, require
 from plain_offline_rl.files import HDF5, as_hdf5, atomic_write, check_new_dataset, sha256
+from plain_offline_rl.scoring.episodes import has_memory
 from plain_offline_rl.scripts import find_script, import_script
 from plain_offline_rl.tasks.envs import make_env
 
@@ -40,6 +41,15 @@ class Args:
     oracle: bool = False  # in an OGBench point maze: regenerate its navigate data, which has --noise 0.5
 
 
+def act(policy: Policy, obs: np.ndarray, reward: float | None) -> np.ndarray:
+    """`reward` is that of the last step, and None at the start of an episode."""
+    if not has_memory(policy):
+        return policy(obs)
+    if reward is None:
+        policy.reset()
+    return policy(obs, reward or 0.0)
+
+
 def collect(env: Env, policy: Policy, rows: int, noise: float, seed: int) -> dict[str, np.ndarray]:
     """`rows` transitions of consecutive episodes. As in D4RL's files, the last episode may be unfinished."""
     low, high = env.action_space.low, env.action_space.high
@@ -53,13 +63,18 @@ def collect(env: Env, policy: Policy, rows: int, noise: float, seed: int) -> dic
         "timeouts": np.empty(rows, bool),
     }
     obs, _ = env.reset(seed=seed)
+    reward = None
     for row in trange(rows, unit="row", disable=None):
-        action = np.clip(policy(obs) + rng.normal(0, noise, len(low)) * (high - low) / 2, low, high).astype(np.float32)
+        action = act(policy, obs, reward) + rng.normal(0, noise, len(low)) * (high - low) / 2
+        action = np.clip(action, low, high).astype(np.float32)
         next_obs, reward, terminated, truncated, _ = env.step(action)
         values = obs, action, next_obs, reward, terminated, truncated and not terminated
         for column, value in zip(data.values(), values, strict=True):
             column[row] = value
-        obs = env.reset()[0] if terminated or truncated else next_obs
+        obs = next_obs
+        if terminated or truncated:
+            obs, _ = env.reset()
+            reward = None
     return data
 
 
@@ -92,7 +107,7 @@ def check_fit(policy: Policy, env: Env, env_id: str, seed: int) -> None:
             sizes = env.observation_space.shape + env.action_space.shape
             require(policy.sizes == sizes, f"its observations and actions have sizes {policy.sizes}, not {sizes}")
         else:
-            action = policy(env.reset(seed=seed)[0])
+            action = act(policy, env.reset(seed=seed)[0], None)
             require(action.shape == env.action_space.shape, f"its actions have the shape {action.shape}")
 
 

@@ -7,7 +7,7 @@ import inspect
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +31,7 @@ with needs_extra("tools"):
     import onnxscript  # noqa: F401, which torch.onnx needs
 
 TOLERANCE = 1e-5  # in the environment's units, or relative for an action that can exceed 1
+STEPS = 50  # for which a policy with memory is checked
 
 
 @dataclass
@@ -41,33 +42,89 @@ class Args:
 
 
 class Policy(nn.Module):
-    """What the script's `make_policy` computes."""
+    """What the script's `make_policy` computes. Each kind of actor has a subclass."""
+
+    outputs: list[str]
 
     def __init__(self, script: Script, checkpoint: Checkpoint) -> None:
         super().__init__()
         self.agent = build_agent(script, checkpoint)
         self.scaling = checkpoint["scaling"]
 
-    def forward(self, observations: Tensor, goals: Tensor | None = None, noise: Tensor | None = None) -> Tensor:
-        states = [state for state in (observations, goals) if state is not None]
-        scaled = [(state - self.scaling["obs_mean"]) / self.scaling["obs_std"] for state in states]
-        actions = self.agent.actor(*scaled) if noise is None else self.agent.actor(*scaled, noise=noise)
+    def in_agent_units(self, observations: Tensor) -> Tensor:
+        return (observations - self.scaling["obs_mean"]) / self.scaling["obs_std"]
+
+    def in_task_units(self, actions: Tensor) -> Tensor:
         actions = self.scaling["action_center"] + self.scaling["action_radius"] * actions
         if "action_limits" not in self.scaling:
             return actions
         low, high = self.scaling["action_limits"]
         return actions.maximum(low).minimum(high)
 
+    def random_observations(self, rows: int) -> Tensor:
+        """Spread as the dataset was, where the checkpoint knows how."""
+        mean = self.scaling["obs_mean"]
+        return mean + self.scaling["obs_std"] * torch.randn(rows, len(mean))
+
+    def action_error(self, actions: np.ndarray, expected: np.ndarray) -> float:
+        sizes = (self.scaling["action_center"].abs() + self.scaling["action_radius"]).clamp(min=1).numpy()
+        return (abs(actions - expected) / sizes).max()
+
+
+class PlainPolicy(Policy):
+    outputs = ["actions"]
+
+    def forward(self, observations: Tensor, goals: Tensor | None = None, noise: Tensor | None = None) -> Tensor:
+        scaled = [self.in_agent_units(state) for state in (observations, goals) if state is not None]
+        actions = self.agent.actor(*scaled) if noise is None else self.agent.actor(*scaled, noise=noise)
+        return self.in_task_units(actions)
+
     def examples(self, rows: int) -> dict[str, Tensor]:
-        """Its inputs, spread as the dataset was where the checkpoint knows how. The noise is seed 0's first draw."""
+        """Its inputs. The noise is seed 0's first draw."""
         torch.manual_seed(0)
         inputs = {}
         if "noise" in inspect.signature(self.agent.actor.forward).parameters:
             inputs["noise"] = torch.randn(rows, len(self.scaling["action_center"]))
-        mean = self.scaling["obs_mean"]
         for name in ["observations", "goals"] if getattr(self.agent, "takes_goals", False) else ["observations"]:
-            inputs[name] = mean + self.scaling["obs_std"] * torch.randn(rows, len(mean))
+            inputs[name] = self.random_observations(rows)
         return {name: inputs[name] for name in ("observations", "goals", "noise") if name in inputs}
+
+    def errors(self, session: onnxruntime.InferenceSession, reference: Any) -> Iterator[float]:
+        for rows in (3, 1000):
+            inputs = {name: value.numpy() for name, value in self.examples(rows).items()}
+            torch.manual_seed(0)
+            expected = reference(*(inputs[name] for name in inputs if name != "noise"))
+            (actions,) = session.run(None, inputs)
+            yield self.action_error(actions, expected)
+
+
+class PolicyWithMemory(Policy):
+    """The file holds no state: its caller starts each episode with a memory of zeros, and passes on the next one."""
+
+    outputs = ["actions", "next_memory"]
+
+    def forward(self, observations: Tensor, rewards: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        actions, memory = self.agent.actor(self.in_agent_units(observations), rewards, memory)
+        return self.in_task_units(actions), memory
+
+    def examples(self, rows: int) -> dict[str, Tensor]:
+        return {
+            "observations": self.random_observations(rows),
+            "rewards": torch.randn(rows),
+            "memory": torch.zeros(rows, *self.agent.actor.memory_shape),
+        }
+
+    def errors(self, session: onnxruntime.InferenceSession, reference: Any) -> Iterator[float]:
+        """Along three episodes. Both take each step from the same memory, so that rounding does not add up."""
+        torch.manual_seed(0)
+        for step in range(STEPS):
+            inputs = {name: value.numpy() for name, value in self.examples(3).items()}
+            if step:
+                inputs["memory"] = reference.memory.numpy()
+            actions, memory = session.run(None, inputs)
+            yield self.action_error(actions, reference(inputs["observations"], inputs["rewards"]))
+            expected = reference.memory.numpy()
+            yield (abs(memory - expected) / abs(expected).clip(min=1)).max()
 
 
 def description(checkpoint: Checkpoint) -> dict[str, str]:
@@ -92,12 +149,12 @@ def quietly() -> Iterator[None]:
 
 
 @quietly()
-def to_onnx(policy: Policy, metadata: dict[str, str]) -> bytes:
+def to_onnx(policy: PlainPolicy | PolicyWithMemory, metadata: dict[str, str]) -> bytes:
     inputs = policy.examples(2)
     batch = torch.export.Dim("batch")
     shapes = {name: {0: batch} for name in inputs}
     program: Any = torch.onnx.export(
-        policy, (), kwargs=inputs, output_names=["actions"], dynamic_shapes=shapes, dynamo=True, verbose=False
+        policy, (), kwargs=inputs, output_names=policy.outputs, dynamic_shapes=shapes, dynamo=True, verbose=False
     )
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # they hold the paths and lines of the user's source
@@ -105,18 +162,10 @@ def to_onnx(policy: Policy, metadata: dict[str, str]) -> bytes:
     return program.model_proto.SerializeToString()
 
 
-def largest_error(model: bytes, policy: Policy, reference: Callable[..., np.ndarray]) -> float:
+def largest_error(model: bytes, policy: PlainPolicy | PolicyWithMemory, reference: Any) -> float:
     onnxruntime.set_default_logger_severity(3)  # errors alone
     session = onnxruntime.InferenceSession(model)
-    sizes = (policy.scaling["action_center"].abs() + policy.scaling["action_radius"]).clamp(min=1).numpy()
-    errors = []
-    for rows in (3, 1000):
-        inputs = {name: value.numpy() for name, value in policy.examples(rows).items()}
-        torch.manual_seed(0)
-        expected = reference(*(inputs[name] for name in inputs if name != "noise"))
-        (actions,) = session.run(None, inputs)
-        errors.append((abs(actions - expected) / sizes).max())
-    return float(np.max(errors))
+    return float(np.max([*policy.errors(session, reference)]))
 
 
 def check_source(script: Script, checkpoint: Checkpoint, path: Path) -> None:
@@ -133,7 +182,8 @@ def export(script: Script, args: Args) -> None:
     checkpoint = load_checkpoint(script, args.checkpoint)
     require("scaling" in checkpoint, "only a single actor with continuous actions can be exported: use load_policy")
     check_source(script, checkpoint, args.checkpoint)
-    policy = Policy(script, checkpoint).eval()
+    kind = PolicyWithMemory if getattr(script.Agent, "has_memory", False) else PlainPolicy
+    policy = kind(script, checkpoint).eval()
     try:
         model = to_onnx(policy, description(checkpoint))
     except torch.onnx.OnnxExporterError as error:

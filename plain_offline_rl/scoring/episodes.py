@@ -1,7 +1,7 @@
 """Evaluation in any task that a script does not score by itself."""
 
 import warnings
-from typing import Any
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ def make_envs(script: Script, args: Args) -> list[Env]:
     return KEPT[key]
 
 
-def reset(env: Env, seed: int, episode: int) -> list[np.ndarray]:
+def reset(env: Env, seed: int, episode: int) -> list[Any]:
     """The first inputs of the policy: the observation, and any goal."""
     obs, info = reset_with_long_seed(env, (seed << 32) + episode)
     if not env.metadata.get("goals"):
@@ -36,20 +36,40 @@ def reset(env: Env, seed: int, episode: int) -> list[np.ndarray]:
     return [obs, info["goal"]]
 
 
+class MemoryPolicy(Protocol):
+    """It also takes the last reward, and must be told when episodes start, and which of a batch go on."""
+
+    def __call__(self, *inputs: Any) -> np.ndarray: ...
+    def reset(self) -> None: ...
+    def keep(self, rows: list[int]) -> None: ...
+
+
+def has_memory(policy: Policy) -> TypeGuard[MemoryPolicy]:
+    return hasattr(policy, "reset")
+
+
 def play(policy: Policy, envs: dict[int, Env], seed: int) -> list[Row]:
     """The episodes with these numbers, side by side."""
     running = {i: reset(env, seed, i) for i, env in envs.items()}
     episodes: dict[int, Row] = {i: {"return": 0.0, "steps": 0} for i in envs}
+    if has_memory(policy):
+        policy.reset()
+        running = {i: [*inputs, 0.0] for i, inputs in running.items()}
     for _ in range(max(100_000, *map(time_limit, envs.values()))):
-        actions = policy(*np.stack([*running.values()], 1))
-        for i, action in zip(list(running), actions, strict=True):
+        playing = list(running)
+        actions = policy(*map(np.stack, zip(*running.values(), strict=True)))
+        for i, action in zip(playing, actions, strict=True):
             running[i][0], reward, terminated, truncated, info = envs[i].step(action)
+            if has_memory(policy):
+                running[i][-1] = float(reward)
             episodes[i]["return"] += np.float64(reward)
             episodes[i]["steps"] += 1
             if "success" in info:
                 episodes[i]["success"] = episodes[i].get("success") or bool(info["success"])
             if terminated or truncated:
                 del running[i]
+        if has_memory(policy):
+            policy.keep([row for row, i in enumerate(playing) if i in running])
         if not running:
             break
     else:

@@ -122,7 +122,7 @@ def read_columns(path: Path, env: Env) -> tuple[Arrays, dict[str, str], Arrays]:
     return columns, keys, flags
 
 
-def load_dataset(path: str | Path, env: Env, for_goals: bool = False) -> Arrays:
+def load_dataset(path: str | Path, env: Env, for_goals: bool = False, whole_episodes: bool = False) -> Arrays:
     """A file's transitions in file order, before any normalisation. `terminals` never marks a time limit."""
     with blame(path, (OSError, InputError, zipfile.BadZipFile)):
         file, keys, unused_flags = read_columns(Path(path), env)
@@ -133,6 +133,9 @@ def load_dataset(path: str | Path, env: Env, for_goals: bool = False) -> Arrays:
     data["episode_ends"] = ends
     if "next_observations" in file:
         data["next_observations"] = file["next_observations"]
+    elif whole_episodes:  # every row stays, and an episode's last has its own observation as the next
+        ends[-1] = True
+        data["next_observations"] = data["observations"][np.arange(len(ends)) + ~ends]
     else:  # the following row has the next observation, except after a time limit
         rows = np.flatnonzero(~timeouts[:-1])
         require(len(rows), f"{path}: no row has a next observation")
