@@ -10,12 +10,13 @@ import pytest
 
 import iql
 import td3_bc
-from helpers import files_limited_to, stopping_at, train
+from helpers import files_limited_to, refusal, stopping_at, train
 from plain_offline_rl.files import read_csv
-from plain_offline_rl.reporting.cells import PUBLISHED
+from plain_offline_rl.reporting import report as command
 from plain_offline_rl.reporting.estimates import improvement, interval, iqm
 from plain_offline_rl.reporting.figures import style
 from plain_offline_rl.reporting.latex import latex_text
+from plain_offline_rl.reporting.published import PUBLISHED
 from plain_offline_rl.reporting.records import OFFICIAL_SHA256
 from plain_offline_rl.reporting.report import report
 from plain_offline_rl.reporting.tables import csv_text, markdown_text
@@ -58,7 +59,7 @@ def test_each_script_is_scored_by_its_papers_protocol_and_never_by_its_best():
 
 def test_a_short_run_is_scored_by_its_last_evaluation_beside_its_exact_id():
     fake_run([50] * 98 + [3], env="hopper-medium-v0")
-    fake_run([1, 4], env="hopper-random-v2")
+    fake_run([1, 4], env="walker2d-full-replay-v2")
     fake_run([1, 1000], env="Pendulum-v1")
     rows = table()
     assert [(row["mean"], row["published_mean"]) for row in rows.values()] == [
@@ -306,3 +307,39 @@ def test_a_run_counts_without_its_evals_csv_and_while_it_is_made_longer(capsys):
     fake_run([0, 1]).joinpath("config.json").write_text("")
     assert [float(row["mean"]) for row in table().values()] == [longer]
     assert "config.json" in capsys.readouterr().err
+
+
+def test_an_author_joins_folders_and_names_orders_and_compares_the_columns():
+    fake_run([0, 70], iql, beta=10.0)
+    fake_run([0, 50])
+    Path("out").rename("first")
+    fake_run([0, 80], iql, beta=10.0, seed=1)
+    fake_run([0, 60], iql)
+    labels = ["--labels", "iql beta=10", "Ours_2", "td3_bc", "TD3+BC"]
+    flags = ["first", "out", "out/0", "--out", "paper", *labels, "--order", "td3_bc", "Ours_2", "--baseline", "iql"]
+    command.main([*flags, "--published", "td3_bc", "cql"])
+    rows = read_csv(Path("paper/table.csv"))
+    assert [(row["method"], row["mean"]) for row in rows] == [("TD3+BC", "50.0"), ("Ours_2", "75.0"), ("iql", "60.0")]
+    assert "P(TD3+BC improves on iql)" in Path("paper/table.md").read_text()
+    tex = Path("paper/table_booktabs.tex").read_text()
+    (line,) = (line for line in tex.splitlines() if "hopper-medium-v2" in line)
+    assert re.findall(r"\d+\.\d", line) == ["50.0", "59.3", "4.2", "75.0", "7.1", "60.0", "58.5"]
+    assert r"TD3+BC has its paper's settings. Ours\_2 has beta=10." in tex
+    assert "Table 1 of the IQL paper" in tex
+
+
+@pytest.mark.parametrize("flags", ["--labels a b", "--order a", "--baseline a", "--published a", "--losses a", "a"])
+def test_a_name_that_the_report_does_not_have_is_refused(flags):
+    fake_run([0, 1])
+    assert re.search(r"\ba\b", refusal(command, "out", *flags.split()))
+
+
+def test_any_logged_loss_is_plotted(monkeypatch):
+    train(td3_bc, "--log-freq", 1, folder="out/run")
+    drawn = []
+    monkeypatch.setattr(command, "render", lambda figure, _: drawn.append(figure) or b"picture")
+    command.main(["out", "--losses", "actor_loss"])
+    (line,) = drawn[-1].axes[0].lines
+    logged = [float(row["actor_loss"]) for row in read_csv(Path("out/run/losses.csv"))[1:]]
+    assert line.get_xydata().tolist() == [[step, loss] for step, loss in enumerate(logged, 2)]
+    assert Path("out/loss-actor_loss.pdf").exists()

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,23 @@ def test_a_suite_lists_its_papers_datasets(capsys, suite, source, datasets):
     assert {Path(line[1]).stem for line in lines} == {script}
     published = {key[1] for key, row in PUBLISHED.items() if key[0] == script and source in row["source"]}
     assert set() < published <= envs <= offline_tasks.TASKS.keys()
+
+
+def test_a_grid_may_name_a_flag_that_only_one_script_has(capsys):
+    sweep.main(["--out=out", "--dry-run", "--suite=demo", "--seeds=0", "--grid=beta=1,10"])
+    output = capsys.readouterr()
+    variants = [Path(shlex.split(line)[-2]).parts[-3].split("eval_freq")[0] for line in output.out.splitlines()]
+    assert variants == ["td3_bc-", "iql-beta=1,", "iql-beta=10,"]
+    assert "3 runs" in output.err
+
+
+def test_the_suite_of_iqls_table_has_eight_columns_and_only_iql_beyond_locomotion(capsys):
+    folders = [Path(line[-2]) for line in commands(capsys, "--suite", "iql-table", "--seeds", "0")]
+    columns = Counter(folder.parts[-3].replace("-", " ") for folder in folders)
+    assert columns == dict.fromkeys(["bc", "bc top_fraction=0.1", "dt", "awac", "onestep", "td3_bc", "cql"], 9) | {
+        "iql": 18
+    }
+    assert all((folder.parts[-3].replace("-", " "), folder.parts[-2]) in PUBLISHED for folder in folders)
 
 
 def test_a_papers_suite_has_five_seeds(capsys):

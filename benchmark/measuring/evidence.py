@@ -7,8 +7,8 @@ from statistics import mean, stdev
 from typing import NamedTuple
 
 from plain_offline_rl.files import read_csv
-from plain_offline_rl.reporting.cells import PUBLISHED
 from plain_offline_rl.reporting.figures import Curve, Panels, curves, render
+from plain_offline_rl.reporting.published import PUBLISHED
 from plain_offline_rl.reporting.records import read_runs
 from plain_offline_rl.reporting.scores import plus_minus
 from plain_offline_rl.reporting.tables import markdown

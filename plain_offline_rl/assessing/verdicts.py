@@ -16,7 +16,7 @@ CANNOT_TELL = "This log cannot tell"
 
 def why_no_fit(log: Log, checks: dict[str, Check]) -> str:
     """The conclusion, if the plain checks settle it."""
-    advice = "Keep the logger or a clone of it (td3_bc.py --alpha 0), or record a log in which the actions vary more."
+    advice = "Keep the logger or a clone of it (algorithms/bc.py), or record a log in which the actions vary more."
     if np.isnan(log.shares).all():
         return f"{CANNOT_TELL} what other actions would do, as its actions never change.\n{advice}"
     if np.nanmin(log.shares) < support.ENOUGH:

@@ -2,8 +2,9 @@
 
 from plain_offline_rl.reporting.cells import LETTERS, MARKS, Cell, Cells, datasets_of, edited_scripts, every
 from plain_offline_rl.reporting.latex import latex_text, tabular
+from plain_offline_rl.reporting.published import PUBLISHED
 from plain_offline_rl.reporting.scores import total
-from plain_offline_rl.sweeping.variants import Settings, describe
+from plain_offline_rl.sweeping.variants import describe
 
 COMPARING = {"changed settings", "fewer updates", "unverified", "missing seeds"}  # the caption gives the facts instead
 
@@ -21,14 +22,29 @@ def number(mean: float | None, rivals: list[float | None]) -> str:
     return rf"$\mathbf{{{mean:.1f}}}$" if len(printed) > 1 and round(mean, 1) == max(printed) else f"${mean:.1f}$"
 
 
+def spread(std: float | str | None) -> str:
+    return "" if std in (None, "") else rf"\,{{\scriptsize$\pm${float(std or 0):.1f}}}"
+
+
+def column_total(column: dict[str, Cell], cells: Cells) -> float | None:
+    return total({dataset: cell.mean for dataset, cell in column.items()}, cells)
+
+
 def span(values: set[int]) -> str:
     return f"{min(values):,}" if len(values) == 1 else f"{min(values):,} to {max(values):,}"
 
 
-def unnamed_changes(cell: Cell) -> Settings:
-    """Those that neither the column's name nor the rest of the caption gives, and that bear on the score."""
-    told = {*cell.named, "max_timesteps", "eval_freq"}
-    return {key: value for key, value in cell.first.changes.items() if key not in told}
+def settings_sentences(table: Cells) -> str:
+    """For each method, those that are not its paper's and that bear on the score."""
+    text = ""
+    for method, column in table.items():
+        kinds = set()
+        for cell in column.values():
+            changes = cell.first.changes | cell.named
+            kinds.add(describe({key: changes[key] for key in changes.keys() - {"max_timesteps", "eval_freq"}}))
+        words = " or ".join(kind or "its paper's settings" for kind in sorted(kinds))
+        text += f" {method} has {words}."
+    return latex_text(text)
 
 
 def caption(table: Cells, marks: dict[str, str]) -> str:
@@ -37,11 +53,9 @@ def caption(table: Cells, marks: dict[str, str]) -> str:
     updates = span({cell.first.config["max_timesteps"] for cell in cells})
     protocols = " or the ".join(sorted({cell.protocol for cell in cells}))
     seeds = span({len(cell.finished) for cell in cells})
-    spread = f"mean ± standard deviation over {seeds} seeds" if seeds != "1" else "one seed"
-    text = latex_text(f"{units} after {updates} updates, by the {protocols}: {spread}. The best of a row is in bold.")
-    unnamed = {describe(unnamed_changes(cell)) for cell in cells} - {""}
-    if unnamed:
-        text += latex_text(f" Settings that are not the paper's: {'; '.join(sorted(unnamed))}.")
+    summary = f"mean ± standard deviation over {seeds} seeds" if seeds != "1" else "one seed"
+    text = latex_text(f"{units} after {updates} updates, by the {protocols}: {summary}. The best of a row is in bold.")
+    text += settings_sentences(table)
     for script in edited_scripts(table):
         text += latex_text(f" The runs of {script} were made with different versions of its code.")
     for mark, sign in marks.items():
@@ -50,7 +64,37 @@ def caption(table: Cells, marks: dict[str, str]) -> str:
     return text
 
 
-def booktabs(cells: Cells) -> str:
+def measured_column(column: dict[str, Cell], cells: Cells, marks: dict[str, str]) -> list[str]:
+    """Its header, an entry for each dataset, and its total."""
+    first = next(iter(column.values()))
+    entries = [stacked([first.label] if first.label else [first.script, *describe(first.named).split()], "r")]
+    for dataset in datasets_of(cells):
+        entry = ""
+        if cell := column.get(dataset):
+            rivals = [other[dataset].mean for other in cells.values() if dataset in other]
+            signs = "".join(marks.get(mark, "") for mark in cell.marks)
+            entry = number(cell.mean, rivals) + spread(cell.std) + signs
+        entries.append(entry)
+    return [*entries, number(column_total(column, cells), [column_total(other, cells) for other in cells.values()])]
+
+
+def published_column(method: str, name: str, cells: Cells) -> list[str]:
+    """Its figures are never in bold, as they were measured on other data or by another protocol."""
+    tasks = {dataset: cell.first.task for column in cells.values() for dataset, cell in column.items()}
+    rows = {dataset: PUBLISHED.get((method, tasks[dataset]), {}) for dataset in datasets_of(cells)}
+    means = {dataset: float(row["mean"]) if row else None for dataset, row in rows.items()}
+    entries = [number(means[dataset], []) + spread(row["std"]) if row else "" for dataset, row in rows.items()]
+    return [stacked([name, "published"], "r"), *entries, number(total(means, cells), [])]
+
+
+def sources(published: list[str], cells: Cells) -> str:
+    tasks = {cell.first.task for cell in every(cells)}
+    rows = [row for (method, task), row in PUBLISHED.items() if method in published and task in tasks]
+    names = "; ".join(dict.fromkeys(row["source"] for row in rows))
+    return latex_text(f" Published figures are from: {names}.") if rows else ""
+
+
+def booktabs(cells: Cells, published: list[str]) -> str:
     """A `table` that needs the booktabs package. A mark that every cell has is said once, in the caption."""
     marks = {}
     for mark in MARKS:
@@ -58,22 +102,20 @@ def booktabs(cells: Cells) -> str:
         if any(has) and not (all(has) and mark in COMPARING):
             marks[mark] = "" if all(has) else rf"\textsuperscript{{{LETTERS[mark]}}}"
 
-    def entry(cell: Cell, rivals: list[float | None]) -> str:
-        spread = "" if cell.std is None else rf"\,{{\scriptsize$\pm${cell.std:.1f}}}"
-        return number(cell.mean, rivals) + spread + "".join(marks.get(mark, "") for mark in cell.marks)
+    columns = [["Dataset", *(stacked(dataset.split(" ", 1), "l") for dataset in datasets_of(cells)), "Total"]]
+    firsts = {method: next(iter(column.values())) for method, column in cells.items()}
+    neighbours = {cell.published_as: method for method, cell in firsts.items()}  # the last of a script's variants
+    for method, cell in firsts.items():
+        columns.append(measured_column(cells[method], cells, marks))
+        if cell.published_as in published and neighbours[cell.published_as] == method:
+            columns.append(published_column(cell.published_as, cell.label or cell.published_as, cells))
+    columns += [published_column(method, method, cells) for method in published if method not in neighbours]
 
-    firsts = [next(iter(column.values())) for column in cells.values()]
-    header = ["Dataset", *(stacked([cell.script, *describe(cell.named).split()], "r") for cell in firsts)]
-    rows = []
-    for dataset in datasets_of(cells):
-        row = [column.get(dataset) for column in cells.values()]
-        means = [cell.mean for cell in row if cell]
-        name = stacked(dataset.split(" ", 1), "l")
-        rows.append([name, *(entry(cell, means) if cell else "" for cell in row)])
-    totals = [total({dataset: cell.mean for dataset, cell in column.items()}, cells) for column in cells.values()]
+    header, *rows, totals = map(list, zip(*columns, strict=True))
     groups = [[header], rows]
-    if len(rows) > 1 and any(value is not None for value in totals):
-        groups.append([["Total", *(number(value, totals) for value in totals)]])
-    start = [r"\begin{table}", r"\centering", r"\small", rf"\caption{{{caption(cells, marks)}}}", r"\smallskip"]
-    body = tabular("l" + "r" * len(cells), groups, booktabs=True)
+    if len(rows) > 1 and {*totals[1:]} != {"n/a"}:
+        groups.append([totals])
+    text = caption(cells, marks) + sources(published, cells)
+    start = [r"\begin{table}", r"\centering", r"\small", rf"\caption{{{text}}}", r"\smallskip"]
+    body = tabular("l" + "r" * (len(columns) - 1), groups, booktabs=True)
     return "\n".join([*start, body + r"\end{table}", ""])

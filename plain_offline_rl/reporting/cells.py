@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from plain_offline_rl.files import read_csv
+from plain_offline_rl.reporting.published import PUBLISHED, published_as
 from plain_offline_rl.reporting.records import Run
-from plain_offline_rl.scripts import SHIPPED
 from plain_offline_rl.sweeping.variants import Settings, describe, word
 
-PUBLISHED = {(row["script"], row["dataset"]): row for row in read_csv(SHIPPED / "benchmark/data/published.csv")}
 PAPER_SEEDS = 5
 MARKS = {
     "unfinished": "some runs are unfinished, and are left out of the score",
@@ -35,6 +33,7 @@ class Cell:
     runs: list[Run]
     script: str  # with its edition, as in "mine v2"
     named: Settings  # the settings in the method's name
+    label: str | None = None  # the author's name for the method
 
     def __post_init__(self) -> None:
         self.first = self.runs[0]
@@ -42,7 +41,9 @@ class Cell:
         self.scores = np.array([run.score for run in self.finished])
         self.mean = float(self.scores.mean()) if self.finished else None
         self.std = float(self.scores.std(ddof=1)) if len(self.finished) > 1 else None
-        self.published = PUBLISHED.get((self.first.config["script"], self.first.task), {})
+        self.published_as, defining = published_as(self.first.config["script"], self.first.settings)
+        self.published = PUBLISHED.get((self.published_as, self.first.task), {})
+        self.changes = {key: value for key, value in self.first.changes.items() if key not in defining}
         window = (self.finished or self.runs)[0].window
         self.protocol = f"mean of the last {window} evaluations" if window > 1 else "last evaluation"
         self.unit = "Normalised score" if self.first.normalized else "Return"
@@ -56,7 +57,7 @@ class Cell:
             "unfinished": not all(run.finished for run in self.runs),
             "missing seeds": len(self.finished) < max(PAPER_SEEDS, len(list(siblings))),
             "repeated seed": len({run.config["seed"] for run in self.runs}) < len(self.runs),
-            "changed settings": self.first.changes.keys() - {"max_timesteps"} or updates > paper_updates,
+            "changed settings": self.changes.keys() - {"max_timesteps"} or updates > paper_updates,
             "fewer updates": updates < paper_updates,
             "not official": self.first.has_dataset and self.first.official is False,
             "unverified": self.first.has_dataset and self.first.official is None,

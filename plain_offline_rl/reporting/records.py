@@ -11,7 +11,7 @@ from statistics import mean
 
 import offline_tasks
 from plain_offline_rl.checkpoints import read_checkpoint
-from plain_offline_rl.errors import reason
+from plain_offline_rl.errors import blame, reason
 from plain_offline_rl.files import read_csv
 from plain_offline_rl.scripts import SCRIPTS, our_script
 from plain_offline_rl.sweeping.variants import (
@@ -77,7 +77,7 @@ class Run:
         parts = trained_parts(self.config)
         if len({part["precision"] for part in parts}) > 1:
             settings["precision"] = "+".join(sorted({part["precision"] for part in parts}))
-        may_have_schedule = self.paper == "iql" or self.config["script"] not in SCRIPTS
+        may_have_schedule = self.paper in ("iql", "bc", "onestep") or self.config["script"] not in SCRIPTS
         if may_have_schedule and parts and parts[0]["max_timesteps"] < settings["max_timesteps"]:
             settings["extended_from"] = parts[0]["max_timesteps"]
         return settings
@@ -90,6 +90,13 @@ class Run:
         if paper:
             keys |= {key for key, value in self.settings.items() if paper.get(key, ...) != value}
         return {key: self.settings[key] for key in keys - INCIDENTAL}
+
+    def loss_curve(self, name: str) -> dict[int, float]:
+        """It is empty if the run did not log this."""
+        path = self.folder / "losses.csv"
+        with blame(path, (OSError, ValueError, KeyError, csv.Error)):
+            rows = read_csv(path) if path.exists() else []
+            return {int(row["step"]): float(row[name]) for row in rows if row.get(name)}
 
     @property
     def paper_updates(self) -> int:
@@ -179,12 +186,13 @@ def read_run(folder: Path) -> Run:
     return Run(folder, config, curve, normalized, read_sweep_note(folder), code_versions(folder, config))
 
 
-def read_runs(root: Path) -> tuple[list[Run], list[str]]:
-    """The runs at or below `root`, and a line for each one that is left out."""
+def read_runs(*roots: Path) -> tuple[list[Run], list[str]]:
+    """The runs at or below these folders, and a line for each one that is left out."""
     runs = []
     left_out = []
-    for folder, files in walk(root):
-        name = folder.relative_to(root)
+    names = {}
+    for folder, files in walk(*roots):
+        name = names[folder] = folder.relative_to(roots[0]) if len(roots) == 1 else folder
         broken = [link for link in files if not (folder / link).exists()]
         left_out += [f"Skipped {name / link}: the link leads nowhere" for link in broken]
         if "evals.csv" in files or {"last.pt", "config.json"} <= {*files}:
@@ -199,5 +207,5 @@ def read_runs(root: Path) -> tuple[list[Run], list[str]]:
     with_scores = {run.data for run in runs if run.normalized}
     odd = [run for run in runs if run.data in with_scores and not run.normalized]
     for run in odd:
-        left_out.append(f"Skipped {run.folder.relative_to(root) / 'evals.csv'}: it alone has no normalized_score")
+        left_out.append(f"Skipped {names[run.folder] / 'evals.csv'}: it alone has no normalized_score")
     return [run for run in runs if run not in odd], left_out

@@ -1,6 +1,7 @@
 """A sweep's results beside the published ones: python benchmark/report.py runs/demo"""
 
 import sys
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import tyro
@@ -10,12 +11,30 @@ from plain_offline_rl.errors import require
 from plain_offline_rl.files import write_whole
 from plain_offline_rl.reporting.booktabs import booktabs
 from plain_offline_rl.reporting.cells import Cells, datasets_of, every, group, in_order
+from plain_offline_rl.reporting.columns import arrange
 from plain_offline_rl.reporting.figures import Panels, against_setting, curves, render
 from plain_offline_rl.reporting.latex import latex, latex_text
+from plain_offline_rl.reporting.published import chosen_methods
 from plain_offline_rl.reporting.records import read_runs
-from plain_offline_rl.reporting.scores import as_csv, notes, score_table, statistics
+from plain_offline_rl.reporting.scores import as_csv, baseline, notes, score_table, statistics
 from plain_offline_rl.reporting.tables import markdown, markdown_text
+from plain_offline_rl.sweeping.folders import slug
 from plain_offline_rl.sweeping.variants import describe, word
+
+
+@dataclass(kw_only=True)
+class Options:
+    out: Path | None = None  # the folder to write in; the first of the runs' if not given
+    labels: dict[str, str] = field(default_factory=dict)  # a method and then its name, as in: 'mine beta=10' Ours
+    order: list[str] = field(default_factory=list)  # the methods, or labels, that come first
+    baseline: str | None = None  # the method that each other one is compared with
+    published: list[str] = field(default_factory=list)  # the published columns of the booktabs table, or all
+    losses: list[str] = field(default_factory=list)  # logged values to plot, such as critic_loss
+
+
+@dataclass
+class Args(Options):
+    folders: tyro.conf.Positional[list[Path]]  # the --out of sweeps, or any folders with runs somewhere below them
 
 
 def learning_curves(cells: Cells, units: dict[str, str]) -> Figure:
@@ -24,6 +43,17 @@ def learning_curves(cells: Cells, units: dict[str, str]) -> Figure:
         for dataset, cell in column.items():
             panels[dataset][method] = [run.curve for run in cell.finished or cell.runs]
     return curves(panels, units, steps_are="Steps" if any(cell.first.acts for cell in every(cells)) else "Updates")
+
+
+def loss_figure(cells: Cells, name: str) -> Figure:
+    panels: Panels = {}
+    for method, column in cells.items():
+        for dataset, cell in column.items():
+            logged = [curve for run in cell.finished or cell.runs if (curve := run.loss_curve(name))]
+            if logged:
+                panels.setdefault(dataset, {})[method] = logged
+    require(panels, f"--losses {name}: no run's losses.csv has that column")
+    return curves(dict(sorted(panels.items())), dict.fromkeys(panels, name))
 
 
 def grid_figure(cells: Cells, units: dict[str, str], name: str) -> Figure | None:
@@ -44,46 +74,51 @@ def grid_figure(cells: Cells, units: dict[str, str], name: str) -> Figure | None
     return against_setting(dict(sorted(panels.items())), units, name, sorted(values, key=values.__getitem__))
 
 
-def make_figures(cells: Cells) -> dict[str, bytes]:
+def make_figures(cells: Cells, losses: list[str]) -> dict[str, bytes]:
     units = {dataset: cell.unit for column in cells.values() for dataset, cell in column.items()}
     figures: dict[str, Figure | None] = {"curves": learning_curves(cells, units)}
     for name in sorted({name for cell in every(cells) for name in cell.named}):
         figures[f"grid-{name}"] = grid_figure(cells, units, name)
+    figures |= {slug("loss", name): loss_figure(cells, name) for name in losses}
     kinds = "png", "pdf"
     return {f"{name}.{kind}": render(figure, kind) for name, figure in figures.items() if figure for kind in kinds}
 
 
-def make_tables(cells: Cells, left_out: list[str]) -> dict[str, str]:
+def make_tables(cells: Cells, left_out: list[str], options: Options) -> dict[str, str]:
     table = score_table(cells)
     lines = notes(cells) + left_out
-    across = statistics(cells)
+    base = options.labels.get(options.baseline or "", options.baseline) or baseline(cells)
+    require(base in cells, f"--baseline {base}: the methods are {', '.join(map(repr, cells))}")
+    across = statistics(cells, base)
+    published = chosen_methods(options.published, {cell.first.task for cell in every(cells)})
     bullets = [f"- {markdown_text(line)}" for line in lines]
     footnotes = [rf"{{\footnotesize {latex_text(line)}}}" + "\n" for line in lines]
     return {
         "table.md": "\n".join([markdown(*table), *bullets, "", markdown(*across)]),
         "table.tex": "\n".join([latex(*table), *footnotes, latex(*across)]),
-        "table_booktabs.tex": booktabs(cells),
+        "table_booktabs.tex": booktabs(cells, published),
         "table.csv": as_csv(cells),
     }
 
 
-def report(folder: Path, /) -> None:
-    """Write tables, figures and statistics into a folder of runs.
-
-    Args:
-        folder: the --out of a sweep, or any folder with runs somewhere below it
-    """
-    runs, left_out = read_runs(folder)
+def report(*folders: Path, options: Options | None = None) -> None:
+    options = options or Options()
+    require(folders, "name at least one folder")
+    for folder in folders:
+        require(folder.is_dir(), f"{folder} holds no run, as it is no folder")
+    runs, left_out = read_runs(*folders)
     for line in left_out:
         print("warning:", line, file=sys.stderr)
-    require(runs, f"{folder} holds no run with an evaluation")
-    cells = group(runs)
-    tables = make_tables(cells, left_out)
-    files = {name: text.encode() for name, text in tables.items()} | make_figures(cells)
+    require(runs, f"{' or '.join(map(str, folders))} holds no run with an evaluation")
+    cells = arrange(group(runs), options.labels, options.order)
+    tables = make_tables(cells, left_out, options)
+    files = {name: text.encode() for name, text in tables.items()} | make_figures(cells, options.losses)
+    out = options.out or folders[0]
     for name, contents in files.items():
-        write_whole(folder / name, contents)
-    print(f"{tables['table.md']}\nWrote {', '.join(files)} in {folder}")
+        write_whole(out / name, contents)
+    print(f"{tables['table.md']}\nWrote {', '.join(files)} in {out}")
 
 
 def main(argv: list[str] | None = None) -> None:
-    tyro.cli(report, args=argv)
+    args = tyro.cli(Args, args=argv, description=__doc__)
+    report(*args.folders, options=args)

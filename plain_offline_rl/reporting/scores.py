@@ -38,7 +38,7 @@ def score_table(cells: Cells) -> tuple[Row, list[Row]]:
         columns.append(make_column(method, ours, {dataset: cell.mean for dataset, cell in column.items()}))
         published = {dataset: cell.published for dataset, cell in column.items()}
         if any(published.values()):
-            script = next(iter(column.values())).first.config["script"]
+            script = next(iter(column.values())).published_as
             texts = {dataset: plus_minus(row.get("mean"), row.get("std")) for dataset, row in published.items()}
             means = {dataset: float(row["mean"]) if row else None for dataset, row in published.items()}
             theirs = make_column(f"{script}, published", texts, means)
@@ -86,13 +86,12 @@ def baseline(cells: Cells) -> str:
     return min(cells, key=distance)
 
 
-def statistics(cells: Cells) -> tuple[Row, list[Row]]:
+def statistics(cells: Cells, base: str) -> tuple[Row, list[Row]]:
     scores = {
         method: {dataset: cell.scores for dataset, cell in column.items() if cell.finished and cell.first.normalized}
         for method, column in cells.items()
     }
     rows: list[Row] = []
-    base = baseline(cells)
     for methods in [[method] for method in cells] + [[method, base] for method in cells if method != base]:
         shared = sorted(set.intersection(*(set(scores[method]) for method in methods)))
         if shared:

@@ -64,12 +64,15 @@ class Planner:
             require(isinstance(stop.code, str), f"{self.path} refuses {' '.join(flags)}")  # tyro has said why
             raise InputError(f"{self.path}: {reason(stop)}") from stop
 
+    def own_points(self, points: list[Point]) -> list[Point]:
+        """Without the flags that this script lacks, and so perhaps fewer."""
+        own = [{name: point[name] for name in point if hasattr(self.script.Args, name)} for point in points]
+        return list({tuple(point.items()): point for point in own}.values())
+
     def make_run(self, env: str, dataset: Path | None, seed: int, point: Point) -> Run:
         """Its folder is for all that decides its result, so other settings never resume or skip it."""
         task = [f"--env={env}", f"--seed={seed}", *([f"--dataset={dataset.absolute()}"] if dataset else [])]
         paper = asdict(self.parse(task))
-        for name in point:
-            require(name in paper, f"--grid {name}: {self.path} has no such flag, only {', '.join(paper)}")
         flags = [*task, *self.flags, *(f"--{name}={value}" for name, value in point.items())]
         args = self.parse(flags)
         settings = asdict(args)

@@ -13,6 +13,8 @@ class Suite:
     datasets: list[Path] = field(default_factory=list)
     seeds: list[int] = field(default_factory=lambda: [0, 1, 2, 3, 4])
     flags: list[str] = field(default_factory=list)
+    columns: dict[str, list[dict[str, str]]] = field(default_factory=dict)  # of a script that fills more than one
+    run_by: dict[str, str] = field(default_factory=dict)  # the only script that runs an id; others are as published
 
 
 def ids(tasks: str, kinds: str, version: str) -> list[str]:
@@ -28,8 +30,18 @@ IQL_TABLES = {
     "kitchen": ids("kitchen", "complete partial mixed", "v0"),
     "adroit": ids("pen hammer door relocate", "human cloned", "v0"),
 }
+TABLE_1 = ["bc", "dt", "awac", "onestep", "td3_bc", "cql", "iql"]
+IQL_ALONE = IQL_TABLES["antmaze"] + IQL_TABLES["kitchen"]  # where the other columns' code or settings are unknown
 SUITES = {
     "demo": Suite(BOTH, ["hopper-medium-v2"], [DEMO], [0, 1], ["--max-timesteps=3000", "--eval-freq=500"]),
     **{f"td3_bc-{v}": Suite(["td3_bc"], ids(ROBOTS, TD3_BC_KINDS, v)) for v in ("v0", "v2")},
     **{f"iql-{name}": Suite(["iql"], envs) for name, envs in IQL_TABLES.items()},
+    "iql-table": Suite(
+        TABLE_1,
+        IQL_TABLES["locomotion"] + IQL_ALONE,
+        columns={"bc": [{}, {"top_fraction": "0.1"}]},
+        run_by=dict.fromkeys(IQL_ALONE, "iql"),
+    ),
+    "td3_bc-table-v0": Suite(["bc", "awac", "cql", "td3_bc"], ids(ROBOTS, TD3_BC_KINDS, "v0")),
+    "td3_bc-table-v2": Suite(["dt", "td3_bc"], ids(ROBOTS, TD3_BC_KINDS, "v2")),
 }

@@ -56,12 +56,22 @@ def plan(args: Args, flags: list[str]) -> list[Run]:
     require(len(files) in (0, len(envs)) or len(envs) == 1, "give a file for each id, or a single id for all files")
     for file in files:
         require(file.is_file(), f"{file} is not a file")
-    tasks = zip_longest(envs * len(files) if files and len(envs) == 1 else envs, files)
+    tasks = list(zip_longest(envs * len(files) if files and len(envs) == 1 else envs, files))
     out = args.out.expanduser().resolve()
-    scripts = [*map(find_script, args.scripts or suite.scripts)]
-    planners = [Planner(path, [*suite.flags, *flags], out, args.on_edit) for path in scripts]
-    every = product(args.seeds or suite.seeds, tasks, planners, grid_points(args.grid))
-    runs = [planner.make_run(env, file, seed, point) for seed, (env, file), planner, point in every]
+    points = grid_points(args.grid)
+    variants = []
+    for name in args.scripts or suite.scripts:
+        planner = Planner(find_script(name), [*suite.flags, *flags], out, args.on_edit)
+        columns = [column | point for column in suite.columns.get(name, [{}]) for point in points]
+        variants += [(name, planner, point) for point in planner.own_points(columns)]
+    known = sorted({flag for _, planner, _ in variants for flag in vars(planner.script.Args())})
+    for flag in points[0]:
+        require(flag in known, f"--grid {flag}: the scripts have no such flag, only {', '.join(known)}")
+
+    runs = []
+    for seed, (env, file), (name, planner, point) in product(args.seeds or suite.seeds, tasks, variants):
+        if args.envs or args.scripts or suite.run_by.get(env, name) == name:
+            runs.append(planner.make_run(env, file, seed, point))
     folder, uses = Counter(run.folder for run in runs).most_common(1)[0]
     require(uses == 1, f"two runs would share {folder}: seeds, ids, values and the names of files must all differ")
     return runs
@@ -112,7 +122,8 @@ def sweep(args: Args, flags: list[str]) -> None:
     require(args.slurm or not args.sbatch, "--sbatch needs --slurm")
     runs = plan(args, flags)
     if args.dry_run:
-        return print(*(shlex.join(run.command) for run in runs), sep="\n")
+        print(*(shlex.join(run.command) for run in runs), sep="\n")
+        return print(f"These are {len(runs):,} runs", file=sys.stderr)
     require(not args.slurm or shutil.which("sbatch"), "--slurm needs Slurm's sbatch on the PATH")
     for run in runs:
         run.write_note()

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -70,10 +71,10 @@ def read_sweep_note(folder: Path) -> Settings:
     return {"edition": 1, "grid": []} | (json.loads(path.read_bytes()) if path.exists() else {})
 
 
-def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder at or below `root` once, with the names of its files. Links are followed."""
+def walk(*roots: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder at or below these once, with the names of its files. Links are followed."""
     seen = set()
-    for folder, children, files in os.walk(root, followlinks=True):
+    for folder, children, files in chain(*(os.walk(root, followlinks=True) for root in roots)):
         if os.path.realpath(folder) in seen:
             children.clear()
             continue
