@@ -146,7 +146,7 @@ def prepare(data: Tensors, reward_scale: float, args: Args) -> Tensors:
     actions = data["actions"].clamp(-1 + 1e-5, 1 - 1e-5)  # as in the authors' code
     data = data | {"rewards": rewards, "actions": actions}
     if args.dataset_rows:
-        kept = torch.randperm(len(actions))[: args.dataset_rows]  # on the CPU, so that any device resumes with these
+        kept = torch.randperm(len(actions), device="cpu")[: args.dataset_rows]  # so that any device resumes with these
         data = take(data, kept.to(actions.device))
     rows = len(data["actions"])
     require(rows <= args.buffer_size, f"{rows:,} rows do not fit: raise --buffer-size, or pass --dataset-rows")

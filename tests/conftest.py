@@ -28,6 +28,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:1")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.setenv("WANDB_MODE", "disabled")  # faster; the tests of tracking remove it
+    monkeypatch.setenv("OFFLINE_RL_EVALUATE_BESIDE", "0")  # which would otherwise depend on the machine's load
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))  # for goal_hopper and toys
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")

@@ -4,6 +4,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -62,9 +63,14 @@ def guarded_progress(script: Script) -> type:
             self.checkpoint["optimizers"] = without_numpy(self.checkpoint["optimizers"])
             self.checkpoint["probe"] = make_probe(script, self.checkpoint, step)
             save_device_rng(self.checkpoint)
-            with blame(f"cannot save step {step:,} in {self.folder}", (OSError, RuntimeError)):
+            self.save(step, result, self.checkpoint)
+
+        def save(self, step: int, result: Row, checkpoint: Checkpoint) -> None:
+            """Of that step, although training may have gone on since."""
+            subject = f"cannot save step {step:,} in {self.folder}"
+            with patch.object(self, "checkpoint", checkpoint), blame(subject, (OSError, RuntimeError)):
                 super().record(step, without_numpy(result))
-            keep_unscored(self.folder, self.checkpoint["evals"])
+            keep_unscored(self.folder, checkpoint["evals"])
             sys.stdout.flush()
 
     return Progress

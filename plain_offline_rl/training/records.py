@@ -22,6 +22,7 @@ from plain_offline_rl.errors import InputError, blame, require
 from plain_offline_rl.files import remove_drafts, write_whole
 from plain_offline_rl.scoring.episodes import describe
 from plain_offline_rl.sources import Source
+from plain_offline_rl.training.beside import evaluating_beside
 from plain_offline_rl.training.checks import check_folder
 from plain_offline_rl.training.flags import task_defaults
 from plain_offline_rl.training.progress import guarded_progress
@@ -110,5 +111,6 @@ def watch(script: Script, source: Source, agent: Agent, folder: Path, checkpoint
             progress = guarded_progress(script)(run, folder, checkpoint)
             for row in checkpoint["evals"]:  # a killed run may not have sent them
                 progress.log("eval", row["step"], {key: row[key] for key in row if key != "step"})
-            yield progress
+            with evaluating_beside(script, source.contents, progress):
+                yield progress
     summarise(script, checkpoint["evals"])
