@@ -1,6 +1,7 @@
 """Redraw the tables and figures of the README and the manual: python benchmark/results.py"""
 
 import re
+from itertools import chain
 from pathlib import Path
 
 import tyro
@@ -16,10 +17,11 @@ from plain_offline_rl.sweeping import sweep as sweeps
 RESULTS = ROOT / "benchmark/data/regenerated.csv"
 
 
-def with_table(page: Path, table: str) -> bytes:
-    """The page, with `table` in place of the one that has the same header."""
-    header = re.escape(table.splitlines()[0])
-    return re.sub(rf"(?m)^{header}\n(\|.*\n)*", lambda _: table, page.read_text(encoding="utf-8")).encode()
+def with_tables(page: Path, tables: list[str]) -> bytes:
+    """The page, with each table in place of the one that has the same header."""
+    by_header = {table.splitlines()[0]: table for table in tables}
+    text = page.read_text(encoding="utf-8")
+    return re.sub(r"(?m)^(\|.*)\n(\|.*\n)*", lambda old: by_header.get(old[1], old[0]), text).encode()
 
 
 def main(sweep: Path | None = None, remake_from: Path | None = None) -> None:
@@ -42,17 +44,17 @@ def main(sweep: Path | None = None, remake_from: Path | None = None) -> None:
         results |= new
 
     tables = {
-        ROOT / "README.md": evidence.headline_table(results),
-        ROOT / "docs/results.md": evidence.baseline_table(results),
-        ROOT / "docs/speed.md": evidence.precision_table(results),
+        ROOT / "README.md": [evidence.cell_table(results, full=True)],
+        ROOT / "docs/results.md": [evidence.cell_table(results, full=False), evidence.baseline_table(results)],
+        ROOT / "docs/speed.md": [evidence.precision_table(results)],
     }
-    files = {page: with_table(page, table) for page, table in tables.items()}
+    files = {page: with_tables(page, tables[page]) for page in tables}
     files[RESULTS] = evidence.as_csv(results)
     files[ROOT / "docs/results.png"] = evidence.headline_figure(results)
     files[ROOT / "docs/baselines.png"] = evidence.baseline_figure(results)
     for path, contents in files.items():
         write_whole(path, contents)
-    print(*tables.values(), sep="\n")
+    print(*chain(*tables.values()), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The committed results, what the docs say of them, and the command that remakes them."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,8 @@ from recipes import RECIPES, fork
 
 def test_the_docs_tables_are_the_committed_results():
     committed = evidence.read_results(results.RESULTS)
-    assert evidence.headline_table(committed) in (ROOT / "README.md").read_text(encoding="utf-8")
+    assert evidence.cell_table(committed, True) in (ROOT / "README.md").read_text(encoding="utf-8")
+    assert evidence.cell_table(committed, False) in (ROOT / "docs/results.md").read_text(encoding="utf-8")
     assert evidence.baseline_table(committed) in (ROOT / "docs/results.md").read_text(encoding="utf-8")
     assert evidence.precision_table(committed) in (ROOT / "docs/speed.md").read_text(encoding="utf-8")
 
@@ -39,13 +41,24 @@ def test_runs_in_bf16_stand_beside_the_same_seeds_in_float32_and_in_no_other_tab
     bf16 = {run._replace(settings="precision=bf16", seed=seed): {10: 50.0 + 4 * seed} for seed in (0, 1, 5)}
     rows = evidence.precision_table(float32 | bf16).splitlines()[2:]
     assert rows == ["| hopper-medium-v2 | TD3+BC | 10 | 2 | 41.0 ± 1.4 | 52.0 ± 2.8 |"]
-    for table in (evidence.headline_table, evidence.baseline_table):
+    for table in (partial(evidence.cell_table, full=False), evidence.baseline_table):
         assert table(float32 | bf16) == table(float32)
+
+
+def test_a_shorter_run_is_listed_only_where_no_full_one_exists():
+    full = evidence.Key("hopper-medium-v2", 10**6, "iql", "", 0)
+    runs = {
+        key: {key.updates: 1.0} for key in (full, full._replace(updates=5), full._replace(updates=5, algorithm="dt"))
+    }
+    assert evidence.cell_table(runs, True).splitlines()[2:] == [
+        "| hopper-medium-v2 | IQL | 1,000,000 | 1 | 1.0 | 66.3 |"
+    ]
+    assert evidence.cell_table(runs, False).splitlines()[2:] == ["| hopper-medium-v2 | DT | 5 | 1 | 1.0 | 67.6 ± 1.0 |"]
 
 
 def test_a_baseline_stands_beside_the_shortest_rivals_that_ran_as_long():
     short = evidence.Key("hopper-medium-v2", 10, "td3_bc", "", 1)
-    runs = {short: {10: 90.0}, short._replace(algorithm="bc"): {10: 80.0}}
+    runs = {short: {10: 90.0}, short._replace(algorithm="cloning"): {10: 80.0}}
     runs[short._replace(updates=30, seed=0)] = {10: 30.0, 20: 40.0, 30: 50.0}
     runs[short._replace(updates=40, seed=0)] = dict.fromkeys((10, 20, 30, 40), 70.0)
     runs[short._replace(updates=20, algorithm="rebrac")] = {10: 1.0, 20: 2.0}
@@ -64,7 +77,7 @@ def test_the_cloner_is_the_manuals_recipe_and_steps_as_alpha_zero_does():
     torch.testing.assert_close(*(agent.actor.state_dict() for agent in agents), rtol=0, atol=0)
 
 
-def test_remaking_replaces_the_runs_that_it_makes_and_keeps_the_others(monkeypatch):
+def test_remaking_replaces_the_runs_that_it_makes_and_keeps_the_others(monkeypatch, samples):
     shutil.copytree(ROOT / "docs", "docs")
     shutil.copy(ROOT / "README.md", ".")
     monkeypatch.setattr(results, "ROOT", Path())
@@ -72,16 +85,16 @@ def test_remaking_replaces_the_runs_that_it_makes_and_keeps_the_others(monkeypat
     monkeypatch.setattr(experiments, "SWEEPS", [("bc", ["hopper-medium-v2"], "7", 3, "")])
     sweep = results.sweeps.main
     monkeypatch.setattr(results.sweeps, "main", lambda flags: sweep([flag for flag in flags if flag != "--compile"]))
-    monkeypatch.setattr(results.collect, "main", lambda flags: shutil.copy(DEMO, flags[1].removeprefix("--out=")))
+    monkeypatch.setattr(experiments, "ROWS", 1000)
     before = evidence.read_results(results.RESULTS)
-    Path("runs").mkdir()
-    results.main(Path("runs"), Path("excerpts"))
+    results.main(Path("runs"), samples / "datasets/d4rl_excerpts")
 
     (folder,) = Path("runs").glob("*/*/seed-7")
     curve = {int(row["step"]): round(float(row["normalized_score"]), 2) for row in read_evals(folder)}
     assert evidence.read_results(results.RESULTS) == before | {("hopper-medium-v2", 3, "bc", "", 7): curve}
-    row = f"| hopper-medium-v2 | 3 | 1 | not run (59.3) | not run (66.3) | {curve[3]:.1f} (52.9) |"
-    assert row in Path("README.md").read_text(encoding="utf-8")
+    row = f"| hopper-medium-v2 | BC | 3 | 1 | {curve[3]:.1f} | 52.9 |"
+    assert row in Path("docs/results.md").read_text(encoding="utf-8")
+    assert Path("README.md").read_bytes() == (ROOT / "README.md").read_bytes(), "it has full-length runs alone"
     td3_bc.main([*SMALL, f"--dataset={DEMO}", "--max-timesteps=1", "--run-dir=other"])
     with pytest.raises(SystemExit, match="no finished run"):
         results.main(Path("other"))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from itertools import product
 from pathlib import Path
 from statistics import mean, stdev
 from typing import NamedTuple
@@ -12,9 +13,11 @@ from plain_offline_rl.reporting.published import PUBLISHED
 from plain_offline_rl.reporting.records import read_runs
 from plain_offline_rl.reporting.scores import plus_minus
 from plain_offline_rl.reporting.tables import markdown
+from plain_offline_rl.scripts import SCRIPTS, our_script
 from plain_offline_rl.sweeping.variants import describe
 
-HEADLINE = {"td3_bc": "TD3+BC", "iql": "IQL", "bc": "Cloning"}
+HEADLINE = {"td3_bc": "TD3+BC", "iql": "IQL", "bc": "BC", "bc top_fraction=0.1": "10% BC", "dt": "DT", "awac": "AWAC"}
+HEADLINE |= {"cql": "CQL", "onestep": "One-step RL", "cloning": "Cloning"}
 BASELINES = {"rebrac": "ReBRAC", "fql": "FQL", "gciql": "GCIQL"}
 BF16 = "precision=bf16"
 
@@ -44,7 +47,8 @@ def read_sweep(folder: Path) -> Results:
     for run in read_runs(folder)[0]:
         config = run.config
         settings = describe({key: value for key, value in run.changes.items() if key != "max_timesteps"})
-        wanted = config["script"] in BASELINES or config["script"] in HEADLINE and settings in ("", BF16)
+        method = f"{config['script']} {settings.removesuffix(BF16)}".strip()
+        wanted = config["script"] in BASELINES or method in HEADLINE
         if wanted and run.finished and "regenerated" in str(config["dataset"]):
             key = Key(run.task, config["max_timesteps"], config["script"], settings, config["seed"])
             results[key] = {step: round(score, 2) for step, score in run.curve.items()}
@@ -60,15 +64,22 @@ def as_csv(results: Results) -> bytes:
     return text.getvalue().encode()
 
 
-def by_cell(results: Results) -> dict[tuple[str, int], dict[str, list[Curve]]]:
-    """The README's runs by dataset and updates, longest first, and then by algorithm."""
-    cells: dict[tuple[str, int], dict[str, list[Curve]]] = {}
-    keys = [
-        key for algorithm in HEADLINE for key in sorted(results) if (key.algorithm, key.settings) == (algorithm, "")
-    ]
-    for key in sorted(keys, key=lambda key: (-key.updates, key.dataset)):
-        cells.setdefault((key.dataset, key.updates), {}).setdefault(key.algorithm, []).append(results[key])
+def by_cell(results: Results) -> dict[tuple[str, str, int], list[Curve]]:
+    """The runs with their paper's settings by dataset, method and updates. Only a method's longest on a dataset."""
+    methods = {key: f"{key.algorithm} {key.settings}".strip() for key in sorted(results)}
+    longest = {(key.dataset, method): key.updates for key, method in methods.items()}
+    cells: dict[tuple[str, str, int], list[Curve]] = {}
+    for dataset, method in product(sorted({key.dataset for key in results}), HEADLINE):
+        if (dataset, method) in longest:
+            cells[dataset, method, longest[dataset, method]] = []
+    for key, method in methods.items():
+        cells.get((key.dataset, method, key.updates), []).append(results[key])
     return cells
+
+
+def is_full(method: str, updates: int) -> bool:
+    script = method.split()[0]
+    return script in SCRIPTS and updates == our_script(script).Args.max_timesteps
 
 
 def score(curve: Curve, algorithm: str) -> float:
@@ -81,23 +92,23 @@ def summary(scores: list[float]) -> str:
     return plus_minus(mean(scores), stdev(scores) if len(scores) > 1 else None) if scores else "not run"
 
 
-def headline_table(results: Results) -> str:
+def cell_table(results: Results, full: bool) -> str:
+    """The README's runs of full length, or the manual's shorter ones."""
     rows = []
-    for (dataset, updates), cell in by_cell(results).items():
-        seeds = [len(runs) for runs in cell.values()]
-        row = [dataset, f"{updates:,}", " to ".join(map(str, sorted({min(seeds), max(seeds)})))]
-        for algorithm in HEADLINE:
-            ours = summary([score(curve, algorithm) for curve in cell.get(algorithm, [])])
-            row.append(f"{ours} ({PUBLISHED[algorithm, dataset]['mean']})")
-        rows.append(row)
-    names = [f"{name} (published)" for name in HEADLINE.values()]
-    return markdown(["Regenerated data", "Updates", "Seeds", *names], rows)
+    for (dataset, method, updates), runs in by_cell(results).items():
+        if is_full(method, updates) == full:
+            theirs = PUBLISHED.get(("bc" if method == "cloning" else method, dataset), {})
+            ours = summary([score(curve, method) for curve in runs])
+            row = [dataset, HEADLINE[method], f"{updates:,}", str(len(runs)), ours]
+            rows.append([*row, plus_minus(theirs.get("mean"), theirs.get("std"))])
+    return markdown(["Regenerated data", "Algorithm", "Updates", "Seeds", "Score", "Published"], rows)
 
 
 def headline_figure(results: Results) -> bytes:
     panels: Panels = {}
-    for (dataset, updates), cell in by_cell(results).items():
-        panels[f"{dataset} regenerated, {updates:,} updates"] = {HEADLINE[name]: runs for name, runs in cell.items()}
+    for (dataset, method, updates), runs in by_cell(results).items():
+        if is_full(method, updates):
+            panels.setdefault(f"{dataset} regenerated", {})[HEADLINE[method]] = runs
     return draw(panels)
 
 
@@ -133,7 +144,7 @@ def baseline_table(results: Results) -> str:
     for run in baseline_runs(results):
         row = [BASELINES[run.algorithm], run.dataset, run.settings, f"{run.updates:,}", str(run.seed)]
         row.append(plus_minus(results[run][run.updates]))
-        row += [summary([curve[run.updates] for curve in rivals(results, run, name)]) for name in ("td3_bc", "bc")]
+        row += [summary([curve[run.updates] for curve in rivals(results, run, name)]) for name in ("td3_bc", "cloning")]
         rows.append([*row, plus_minus(PUBLISHED.get((run.algorithm, run.dataset), {}).get("mean"))])
     header = ["Baseline", "Regenerated data", "Settings", "Updates", "Seed", "Score", "TD3+BC", "Cloning", "Published"]
     return markdown(header, rows)
@@ -144,7 +155,7 @@ def baseline_figure(results: Results) -> bytes:
     panels: Panels = {}
     for run in {key.algorithm: key for key in baseline_runs(results)}.values():
         panel = {"The baseline": [results[run]]}
-        panel |= {HEADLINE[name]: rivals(results, run, name) for name in ("td3_bc", "bc")}
+        panel |= {HEADLINE[name]: rivals(results, run, name) for name in ("td3_bc", "cloning")}
         if published := PUBLISHED.get((run.algorithm, run.dataset)):
             panel["Published, at 1,000,000 updates"] = [dict.fromkeys((0, run.updates), float(published["mean"]))]
         title = f"{BASELINES[run.algorithm]}, {run.dataset} regenerated"

@@ -7,12 +7,13 @@ from plain_offline_rl.scripts import SCRIPTS
 
 CHEETAH = ["halfcheetah-medium-v2"]
 ROBOTS = [*CHEETAH, "hopper-medium-v2", "walker2d-medium-v2"]
+ROWS = 1_000_000
 MAZE = "pointmaze-medium-navigate-v0"
 FQL = "--normalize-q-loss True --hidden-sizes 256 256 --eval-freq 5000 --eval-episodes 10"
 GCIQL = "--batch-size 256 --hidden-sizes 128 128 128 --eval-freq 20000 --eval-episodes 100"
 SWEEPS = [  # script, tasks, seeds, updates and other flags
     *[(script, CHEETAH, "0", 1_000_000, "") for script in ("td3_bc", "iql")],
-    *[(script, ROBOTS, "0 1 2", 100_000, "") for script in ("td3_bc", "iql", "bc")],
+    *[(script, ROBOTS, "0 1 2", 100_000, "") for script in ("td3_bc", "iql", "cloning")],
     *[(script, ROBOTS[:2], "0 1 2", 100_000, "--precision bf16") for script in ("td3_bc", "iql")],
     ("rebrac", CHEETAH, "0", 1_000_000, "--batch-size 256"),
     ("rebrac", CHEETAH, "0", 20_000, "--batch-size 256 --actor-bc-coef 0.05"),
@@ -31,8 +32,8 @@ CLONING = """\
 def write_cloner(folder: Path) -> Path:
     """td3_bc.py with the recipe "Cloning alone" of docs/forking.md."""
     source = SCRIPTS["td3_bc"].read_text(encoding="utf-8")
-    write_whole(folder / "bc.py", source.replace(BATCH_END, BATCH_END + CLONING).encode())
-    return folder / "bc.py"
+    write_whole(folder / "cloning.py", source.replace(BATCH_END, BATCH_END + CLONING).encode())
+    return folder / "cloning.py"
 
 
 def dataset(env: str, folder: Path) -> Path:
@@ -44,12 +45,12 @@ def collect_commands(excerpts: Path, folder: Path) -> list[list[str]]:
     sources = {env: [f"--checkpoint={excerpts / env.replace('-', '_', 1)}.hdf5"] for env in ROBOTS}
     sources[MAZE] = ["--oracle", "--noise=0.5"]
     missing = [env for env in sources if not dataset(env, folder).exists()]
-    return [[f"--env={env}", f"--out={dataset(env, folder)}", *sources[env]] for env in missing]
+    return [[f"--env={env}", f"--rows={ROWS}", f"--out={dataset(env, folder)}", *sources[env]] for env in missing]
 
 
 def sweep_commands(folder: Path) -> list[list[str]]:
     """The flags of sweep.py for each sweep."""
-    scripts = SCRIPTS | {"bc": write_cloner(folder)}
+    scripts = SCRIPTS | {"cloning": write_cloner(folder)}
     commands = []
     for script, envs, seeds, updates, flags in SWEEPS:
         datasets = [str(dataset(env, folder)) for env in envs]
