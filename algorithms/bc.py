@@ -105,7 +105,7 @@ def prepare(data: Tensors, args: Args) -> Tensors:
     It gets observations, actions, rewards, next_observations, terminals and episode_ends, in file order and after
     --normalize. A time limit ends an episode, but is no terminal.
     """
-    rows = torch.arange(len(data["actions"]))
+    rows = torch.arange(len(data["actions"]), device="cpu")
     if args.top_fraction < 1:
         rows = best_rows(data["rewards"].cpu(), data["episode_ends"].cpu().long(), args.top_fraction)
     actions = data["actions"].clamp(-1 + 1e-5, 1 - 1e-5)  # as in the authors' code

@@ -48,7 +48,7 @@ def test_online_rows_get_the_datasets_scaling_and_returns_stay_raw():
     assert last["reward_scale"] == pytest.approx(scale, rel=1e-5)
     raw = -abs(2 + 2 * rows["actions"][:, 0] - 3)
     np.testing.assert_allclose(rows["rewards"], scale * raw - 1, atol=1e-2)
-    np.testing.assert_allclose(rows["observations"][:, 0], (np.arange(100) % 7 - 3) / 2.001, atol=1e-5)
+    np.testing.assert_allclose(rows["observations"][:, 0], (np.arange(100) % 7 - 3) / 2, atol=1e-5)
     assert last["evals"][-1]["training_return"] == pytest.approx(raw[:98].sum() / 14, rel=1e-4)
     assert abs(rows["actions"]).max() == 1
 
