@@ -23,9 +23,11 @@ def read(path: Path) -> tuple[tuple[int, ...], gym.spaces.Box]:
     """The shape of the observations, which may be too large to read, and the range of the actions."""
     if path.suffix.lower() != ".npz":
         with h5py.File(path) as file:
+            space = action_range(file["actions"][()])  # beyond which the log shows nothing, whatever the limits allow
             if "action_low" in file.attrs:
-                return file["observations"].shape, within_float32(file.attrs["action_low"], file.attrs["action_high"])
-            return file["observations"].shape, action_range(file["actions"][()])
+                limits = file.attrs["action_low"], file.attrs["action_high"]
+                space = within_float32(space.low.clip(*limits), space.high.clip(*limits))
+            return file["observations"].shape, space
     with zipfile.ZipFile(path) as archive, archive.open("observations.npy") as observations:
         np.lib.format.read_magic(observations)
         shape = np.lib.format.read_array_header_1_0(observations)[0]

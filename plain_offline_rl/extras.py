@@ -46,7 +46,7 @@ class Extras:
         """For a user's own task or log: check it, keep its names, and choose the units of what the agent sees."""
         if not checkpoint["evals"]:
             attributes = log_checks.read_attributes(checkpoint["args"]["dataset"])
-            checkpoint |= {key: attributes[key] for key in ("observation_names", "action_names") if key in attributes}
+            checkpoint |= {key: attributes[key] for key in log_checks.FACTS if key in attributes}
             if "blank_result" in env.metadata and not self.anyway:
                 log_checks.check_log(data, attributes, checkpoint)
         envs.give_locked_actions_a_unit(checkpoint["scaling"])

@@ -52,4 +52,4 @@ def check_probe(script: Script, checkpoint: Checkpoint, path: Path) -> None:
         same = (act(script, checkpoint, probe["inputs"]) - probe["actions"]).abs() <= allowed
         source = checkpoint["parts"][-1]["source"]
         complaint = f"{Path(script.__file__).name} gives other actions than the script that trained {path}"
-        require(same.all(), f"{complaint}. Undo the edit, or use the run's own {source}")
+        require(same.all(), f"{complaint}. Undo the edit, or copy the run's own {source} over it")

@@ -9,4 +9,4 @@ source "$scratch/bin/activate"
 sed -n '/^dependencies/,/^\[project.scripts\]/p' pyproject.toml | grep -o '"[^"]*=[0-9][^"]*"' | sed 's/"//g; s/>=/==/' >"$scratch/lowest.txt"
 pip install --quiet -r "$scratch/lowest.txt" --editable . hypothesis pytest
 tests=(tests/test_{algorithms,alone,convert,convert_files,convert_episodes,datasets,downloads,evaluation,export,layouts,lost_work,minari,ogbench,physics,report,resume,tracking,video}.py)
-pytest "${tests[@]}" -k "not qlearning_dataset and not d4rl_package and not precision" "$@" # those need d4rl, or PyTorch 2.11
+pytest "${tests[@]}" -k "not qlearning_dataset and not d4rl_package and not precision and not raw_observations" "$@" # those need d4rl, or PyTorch 2.11

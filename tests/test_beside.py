@@ -43,7 +43,8 @@ def test_a_run_is_the_same_and_goes_on_in_line_when_its_worker_dies(monkeypatch)
 
 def test_a_killed_run_takes_its_worker_with_it_and_resumes_exactly(monkeypatch):
     pause = "+        if step == 20 and os.getenv('PAUSE'):\n+            time.sleep(600)\n"
-    mine = fork([pause + "         return (update_actor,)\n"])
+    bar = "     for step in progress.steps:\n+        progress.steps.set_postfix(step=step)\n"
+    mine = fork([pause + "         return (update_actor,)\n", bar])
     expected = in_line(mine, monkeypatch)
     monkeypatch.setenv("PAUSE", "1")
     with subprocess.Popen([sys.executable, "mine.py", *TINY, *FLAGS, "--run-dir=run"]) as process:

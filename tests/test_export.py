@@ -79,7 +79,7 @@ def test_an_export_that_disagrees_is_not_written():
 def test_the_file_has_the_names_and_limits_and_never_leaves_them(capfd):
     rng = np.random.default_rng(0)
     columns = random_columns(400, 2, 2)
-    columns["actions"] = np.c_[3000 * (rng.random(400) < 0.005), rng.uniform(0.2, 0.6, 400)]  # a heater that idles
+    columns["actions"] = np.c_[3000 * (rng.random(400) < 0.005), rng.choice([0.1, 0.7], 400)]  # a heater that idles
     facts = {"observation_names": ["T °C", "p"], "action_names": ["heater", "valve"]}
     facts |= {"action_low": [0, 0.1], "action_high": [3000, 0.7]}
     Path("log.hdf5").write_bytes(as_hdf5(columns, facts))

@@ -204,7 +204,7 @@ def test_an_edit_to_a_file_that_a_fork_imports_stops_the_sweep():
     flags = f"--out out --scripts mine.py --envs hopper-medium-v2 --datasets {DEMO} --seeds 0 --".split()
     flags += [*SMALL, "--max-timesteps", "2"]
     sweep.main(flags)
-    Path("nets/sizes.py").write_text("WIDTH = 1  # a comment")
+    Path("nets/sizes.py").write_text('"""A docstring."""\nWIDTH = 1  # a comment')
     sweep.main(flags)
     Path("nets/sizes.py").write_text("WIDTH = 2")
     assert "--on-edit" in refusal(sweep, *flags)

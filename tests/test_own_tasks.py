@@ -1,6 +1,7 @@
 """Defaults for a task that no paper has settings for, and the logs that are refused without a simulator."""
 
 import os
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import td3_bc
 from acting import stored_rows
 from helpers import OFFLINE, TINY, assert_same_run, python, random_columns, read_checkpoint, refusal, train, write
 from plain_offline_rl.assessing.support import unexplained_shares
+from plain_offline_rl.files import as_hdf5
 from plain_offline_rl.logs.extremes import far_cells
 from plain_offline_rl.sweeping import sweep
 from plain_offline_rl.training.own_tasks import in_agent_units
@@ -144,6 +146,24 @@ def test_exactly_the_planted_cells_are_far(rows, share, value, level):
     planted = np.isin(np.arange(rows), rng.choice(np.arange(4, rows), max(0, int(share * rows) - 4), replace=False))
     column[planted] = value
     np.testing.assert_array_equal(far_cells(column), planted)
+
+
+def converted(name, columns, names=("x", "y")):
+    facts = {"observation_names": names, "action_low": [-0.1, 0], "action_high": [0.1, 100]}
+    Path(name).write_bytes(as_hdf5(columns, facts))
+    return name
+
+
+def test_a_policy_stays_where_the_log_was_although_its_limits_are_wider(script):
+    columns = random_columns(obs_dim=2, action_dim=2)
+    columns["actions"] = np.c_[0.1 * np.sign(columns["actions"][:, 0]), np.full(60, 20)]
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        policy = script.make_policy(train(script, *NONE, converted("log.h5", columns), "--actor-lr", 0.1))
+    actions = policy(100 * columns["observations"]).astype(float)
+    assert abs(actions[:, 0]).max() <= 0.1
+    assert actions[:, 1] == pytest.approx(20, abs=1e-4)
+    swapped = converted("swapped.h5", columns, ("y", "x"))
+    assert "['x', 'y']" in refusal(script, *TINY, *NONE, swapped, "--init-from", "run/last.pt")
 
 
 class Valve(gym.Env):

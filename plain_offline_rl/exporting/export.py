@@ -18,13 +18,14 @@ import torch
 import tyro
 from torch import Tensor, nn
 
-from plain_offline_rl.aliases import Checkpoint, Row, Script
+from plain_offline_rl.aliases import Checkpoint, Script
 from plain_offline_rl.checkpoints import author_of, build_agent, load_checkpoint
 from plain_offline_rl.errors import InputError, needs_extra, require
 from plain_offline_rl.files import write_whole
 from plain_offline_rl.probes import current_probe
 from plain_offline_rl.scripts import SCRIPTS
 from plain_offline_rl.sources import code_version
+from plain_offline_rl.training.log_checks import FACTS
 
 with needs_extra("tools"):
     import onnxruntime
@@ -132,8 +133,8 @@ def description(checkpoint: Checkpoint) -> dict[str, str]:
     scaling = checkpoint["scaling"]
     ends = [scaling["action_center"] + sign * scaling["action_radius"] for sign in (-1, 1)]
     low, high = scaling.get("action_limits", ends)
-    facts: Row = {key: checkpoint[key] for key in ("observation_names", "action_names") if key in checkpoint}
-    facts |= {"action_low": low.tolist(), "action_high": high.tolist()}
+    facts = {"action_low": low.tolist(), "action_high": high.tolist()}
+    facts |= {key: checkpoint[key] for key in FACTS if key in checkpoint}
     return {key: json.dumps(value) for key, value in facts.items()}
 
 

@@ -75,7 +75,8 @@ def check_unused_states(unused: Arrays, observations: np.ndarray) -> None:
 
 def check_actions(actions: np.ndarray, space: Any) -> None:
     """Some outside the range are normal where a policy's noise was logged before the task clipped it."""
-    outside = (actions < space.low) | (actions > space.high)
+    rounding = np.spacing(np.maximum(abs(space.low), abs(space.high)).astype(np.float32))
+    outside = (actions < space.low - rounding) | (actions > space.high + rounding)
     width = space.high - space.low
     far = (actions < space.low - width / 2) | (actions > space.high + width / 2)
     complaint = f"{outside.mean():.0%} of the actions are outside the task's range, {space}. Are they in other units?"

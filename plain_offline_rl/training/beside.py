@@ -113,10 +113,24 @@ class Evaluator:
                 result = self.evaluate_here(self.script.make_policy(checkpoint), self.script.Args(**checkpoint["args"]))
             self.save_now(step, result, checkpoint)
 
-    def steps(self, steps: Iterator[int]) -> Iterator[int]:
-        for step in steps:
-            if self.waiting and self.waiting[0].done():
-                self.finish()
+
+class Steps:
+    """The loop's progress bar. Between two steps, it saves a result that has come."""
+
+    def __init__(self, bar: Any, evaluator: Evaluator) -> None:
+        self.bar = bar
+        self.evaluator = evaluator
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.bar, name)
+
+    def __len__(self) -> int:
+        return len(self.bar)
+
+    def __iter__(self) -> Iterator[int]:
+        for step in self.bar:
+            if self.evaluator.waiting and self.evaluator.waiting[0].done():
+                self.evaluator.finish()
             yield step
 
 
@@ -127,7 +141,7 @@ def evaluating_beside(script: Script, source: bytes, progress: Any) -> Iterator[
         return
     evaluator = Evaluator(script, source, progress)
     progress.save = evaluator.save
-    progress.steps = evaluator.steps(progress.steps)
+    progress.steps = Steps(progress.steps, evaluator)
     try:
         with patch.object(script, "evaluate", evaluator.evaluate):
             yield

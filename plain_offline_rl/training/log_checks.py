@@ -12,6 +12,7 @@ from plain_offline_rl.assessing.support import ENOUGH, unexplained_shares
 from plain_offline_rl.errors import require
 from plain_offline_rl.logs.extremes import far_cells
 
+FACTS = ["observation_names", "action_names", "action_low", "action_high"]  # of a converted log, which a run keeps
 CLONING: dict[str, Row] = {  # the settings with which a script only copies the log
     "bc": {},
     "td3_bc": {"alpha": 0},

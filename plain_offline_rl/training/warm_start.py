@@ -8,6 +8,7 @@ from plain_offline_rl.checkpoints import build_agent, find_part, load_weights
 from plain_offline_rl.errors import require
 from plain_offline_rl.files import sha256
 from plain_offline_rl.tasks.envs import check_sizes
+from plain_offline_rl.training.log_checks import read_attributes
 
 SAME_FLAGS = ["hidden_sizes", "activation", "layer_norm"]  # which shape the networks
 SAME_FLAGS += ["discount", "normalize_reward", "reward_scale", "reward_shift"]  # and what the critics' values mean
@@ -19,6 +20,9 @@ def load_start(script: Script, env: Env, args: Args, *same_flags: str) -> Checkp
     for key in (*SAME_FLAGS, *same_flags):
         theirs = start["args"].get(key, getattr(script.Args, key, None))
         require(vars(args).get(key) == theirs, f"--init-from {args.init_from} needs --{key} {theirs}")
+    attributes = read_attributes(args.dataset)
+    for key in {"observation_names", "action_names"} & start.keys() & attributes.keys():
+        require(attributes[key] == start[key], f"--init-from {args.init_from} needs the columns {start[key]}, in order")
     scaling = start["scaling"]
     limits = script.find_scaling(env)["action_limits"]
     reach = (limits - scaling["action_center"]).abs() / scaling["action_radius"]
