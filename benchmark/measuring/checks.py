@@ -16,6 +16,7 @@ FINETUNE = "--hidden-sizes 64 64 --max-timesteps 30000 --eval-freq 5000 --eval-e
 PENDULUM = "--max-timesteps 45000"
 DDPG = "--critics 1 --policy-noise 0 --policy-freq 1"
 CAR = "--hidden-sizes 64 64 --max-timesteps 40000 --warmup-steps 1000 --noise-std 0.3 --eval-freq 10000 --compile"
+PUSH = "--cycle-episodes 16 --batch-size 1024 --max-timesteps 520000 --eval-freq 40000 --eval-episodes 50"
 TEAM = "--max-timesteps 100000"
 CARTPOLE = "--explore-start 1 --explore-end 0.05 --eval-freq 2500"
 CHECKS = {  # by script
@@ -32,7 +33,7 @@ CHECKS = {  # by script
     "her": [
         Check("HER", "FetchReach-v4", ""),
         Check("No relabelling", "FetchReach-v4", "--strategy none"),
-        Check("HER", "FetchPush-v4", "--max-timesteps 300000 --eval-freq 20000 --eval-episodes 50 --compile", "0"),
+        Check("HER", "FetchPush-v4", f"{PUSH} --compile", "0"),
     ],
     "maddpg": [
         Check("MADDPG", "simple_spread_v4", TEAM),
