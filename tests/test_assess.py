@@ -226,3 +226,9 @@ def test_what_cannot_be_judged_is_refused_in_one_line(flags, cause):
     save_policy("run/last.pt", gain=1.0)
     Path("run/mine.png").touch()
     assert cause in refusal(assess, *flags)
+
+
+def test_it_takes_one_thread(capsys):
+    torch.set_num_threads(2)
+    report(capsys, write("log.npz", plant(noise=0)), save_policy("run/last.pt", 1))
+    assert torch.get_num_threads() == 1

@@ -110,5 +110,6 @@ def assess(args: Args) -> None:
 
 def main(argv: list[str] | None = None) -> None:
     args = tyro.cli(Args, args=argv, description=__doc__)
+    torch.set_num_threads(1)  # several threads wait for each other, which is very slow on a busy machine
     torch.set_flush_denormal(True)  # Adam's moments for dead units decay to sizes that some CPUs are slow at
     assess(args)
