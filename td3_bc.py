@@ -10,7 +10,7 @@ Fujimoto and Gu, "A Minimalist Approach to Offline Reinforcement Learning", http
 # requires-python = ">=3.11"
 # dependencies = [
 #     "torch>=2.6", "gymnasium[mujoco]>=1.4", "mujoco>=3.17", "numpy>=2", "tyro>=1.0", "wandb>=0.32",
-#     "tqdm>=4.66", "h5py>=3.11", "requests>=2.32",
+#     "tqdm>=4.66", "h5py>=3.11", "requests>=2.33",
 # ]
 # ///
 

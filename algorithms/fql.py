@@ -9,7 +9,7 @@ Park, Li and Levine, "Flow Q-Learning", https://arxiv.org/abs/2502.02538
 # requires-python = ">=3.11"
 # dependencies = [
 #     "torch>=2.6", "gymnasium[mujoco]>=1.4", "mujoco>=3.17", "numpy>=2", "tyro>=1.0", "wandb>=0.32",
-#     "tqdm>=4.66", "h5py>=3.11", "requests>=2.32",
+#     "tqdm>=4.66", "h5py>=3.11", "requests>=2.33",
 # ]
 # ///
 
