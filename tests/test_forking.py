@@ -34,6 +34,17 @@ def test_a_recipe_trains_and_resumes_exactly(name):
     assert_same_run(train(mine, "--resume"), whole)
 
 
+def test_cloning_alone_steps_as_alpha_zero_does():
+    cloner = fork(RECIPES["Cloning alone"])
+    data = random_tensors()
+    agents = [make_agent(script, data, alpha=0.0) for script in (cloner, td3_bc)]
+    for agent in agents:
+        for seed in range(5):
+            torch.manual_seed(seed)  # as TD3+BC draws noise between its batches
+            agent.update(data, True)
+    torch.testing.assert_close(*(agent.actor.state_dict() for agent in agents), rtol=0, atol=0)
+
+
 def test_n_step_returns_stop_at_the_end_of_an_episode():
     mine, rows = fork(RECIPES["n-step returns"]), torch.arange(6.0)
     data = {

@@ -5,14 +5,12 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-import torch
 
 import results
 import td3_bc
-from helpers import DEMO, ROOT, SMALL, make_agent, random_tensors, read_evals
+from helpers import DEMO, ROOT, SMALL, read_evals
 from measuring import evidence, experiments
 from plain_offline_rl.scripts import SCRIPTS, import_script
-from recipes import RECIPES, fork
 
 
 def test_the_docs_tables_are_the_committed_results():
@@ -26,7 +24,7 @@ def test_the_docs_tables_are_the_committed_results():
 def test_every_committed_run_is_one_that_the_command_remakes():
     planned = set()
     for name, envs, seeds, updates, flags in experiments.SWEEPS:
-        script = import_script(SCRIPTS.get(name, SCRIPTS["td3_bc"]))
+        script = import_script(SCRIPTS[name])
         for env in envs:
             paper, ours = (vars(script.parse_args(["--env", env, *more])) for more in ([], flags.split()))
             settings = evidence.describe({key: value for key, value in ours.items() if value != paper[key]})
@@ -58,23 +56,11 @@ def test_a_shorter_run_is_listed_only_where_no_full_one_exists():
 
 def test_a_baseline_stands_beside_the_shortest_rivals_that_ran_as_long():
     short = evidence.Key("hopper-medium-v2", 10, "td3_bc", "", 1)
-    runs = {short: {10: 90.0}, short._replace(algorithm="cloning"): {10: 80.0}}
+    runs = {short: {10: 90.0}, short._replace(algorithm="bc"): {10: 80.0}}
     runs[short._replace(updates=30, seed=0)] = {10: 30.0, 20: 40.0, 30: 50.0}
     runs[short._replace(updates=40, seed=0)] = dict.fromkeys((10, 20, 30, 40), 70.0)
     runs[short._replace(updates=20, algorithm="rebrac")] = {10: 1.0, 20: 2.0}
     assert "| 20 | 1 | 2.0 | 40.0 | not run |" in evidence.baseline_table(runs)
-
-
-def test_the_cloner_is_the_manuals_recipe_and_steps_as_alpha_zero_does():
-    cloner = fork(RECIPES["Cloning alone"])
-    assert experiments.write_cloner(Path()).read_bytes() == Path("mine.py").read_bytes()
-    data = random_tensors()
-    agents = [make_agent(script, data, alpha=0.0) for script in (cloner, td3_bc)]
-    for agent in agents:
-        for seed in range(5):
-            torch.manual_seed(seed)  # as TD3+BC draws noise between its batches
-            agent.update(data, True)
-    torch.testing.assert_close(*(agent.actor.state_dict() for agent in agents), rtol=0, atol=0)
 
 
 def test_remaking_replaces_the_runs_that_it_makes_and_keeps_the_others(monkeypatch, samples):

@@ -17,8 +17,9 @@ from plain_offline_rl.scripts import SCRIPTS, our_script
 from plain_offline_rl.sweeping.variants import describe
 
 HEADLINE = {"td3_bc": "TD3+BC", "iql": "IQL", "bc": "BC", "bc top_fraction=0.1": "10% BC", "dt": "DT", "awac": "AWAC"}
-HEADLINE |= {"cql": "CQL", "onestep": "One-step RL", "cloning": "Cloning"}
+HEADLINE |= {"cql": "CQL", "onestep": "One-step RL"}
 BASELINES = {"rebrac": "ReBRAC", "fql": "FQL", "gciql": "GCIQL"}
+RIVALS = ("td3_bc", "bc")
 BF16 = "precision=bf16"
 
 
@@ -97,7 +98,7 @@ def cell_table(results: Results, full: bool) -> str:
     rows = []
     for (dataset, method, updates), runs in by_cell(results).items():
         if is_full(method, updates) == full:
-            theirs = PUBLISHED.get(("bc" if method == "cloning" else method, dataset), {})
+            theirs = PUBLISHED.get((method, dataset), {})
             ours = summary([score(curve, method) for curve in runs])
             row = [dataset, HEADLINE[method], f"{updates:,}", str(len(runs)), ours]
             rows.append([*row, plus_minus(theirs.get("mean"), theirs.get("std"))])
@@ -132,7 +133,7 @@ def baseline_runs(results: Results) -> list[Key]:
 
 
 def rivals(results: Results, run: Key, algorithm: str) -> list[Curve]:
-    """The curves of TD3+BC or cloning, up to the length of `run`. Neither has a schedule, so that is a shorter run."""
+    """The curves of `algorithm` on the dataset of `run`, cut at its length."""
     rival = (run.dataset, algorithm, "")
     long_enough = [key for key in sorted(results, reverse=True) if key.updates >= run.updates]  # a seed's shortest wins
     same = {key.seed: results[key] for key in long_enough if (key.dataset, key.algorithm, key.settings) == rival}
@@ -144,9 +145,9 @@ def baseline_table(results: Results) -> str:
     for run in baseline_runs(results):
         row = [BASELINES[run.algorithm], run.dataset, run.settings, f"{run.updates:,}", str(run.seed)]
         row.append(plus_minus(results[run][run.updates]))
-        row += [summary([curve[run.updates] for curve in rivals(results, run, name)]) for name in ("td3_bc", "cloning")]
+        row += [summary([curve[run.updates] for curve in rivals(results, run, name)]) for name in RIVALS]
         rows.append([*row, plus_minus(PUBLISHED.get((run.algorithm, run.dataset), {}).get("mean"))])
-    header = ["Baseline", "Regenerated data", "Settings", "Updates", "Seed", "Score", "TD3+BC", "Cloning", "Published"]
+    header = ["Baseline", "Regenerated data", "Settings", "Updates", "Seed", "Score", "TD3+BC", "BC", "Published"]
     return markdown(header, rows)
 
 
@@ -155,7 +156,7 @@ def baseline_figure(results: Results) -> bytes:
     panels: Panels = {}
     for run in {key.algorithm: key for key in baseline_runs(results)}.values():
         panel = {"The baseline": [results[run]]}
-        panel |= {HEADLINE[name]: rivals(results, run, name) for name in ("td3_bc", "cloning")}
+        panel |= {HEADLINE[name]: rivals(results, run, name) for name in RIVALS}
         if published := PUBLISHED.get((run.algorithm, run.dataset)):
             panel["Published, at 1,000,000 updates"] = [dict.fromkeys((0, run.updates), float(published["mean"]))]
         title = f"{BASELINES[run.algorithm]}, {run.dataset} regenerated"

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from plain_offline_rl.files import write_whole
 from plain_offline_rl.scripts import SCRIPTS
 
 CHEETAH = ["halfcheetah-medium-v2"]
@@ -13,8 +12,9 @@ FQL = "--normalize-q-loss True --hidden-sizes 256 256 --eval-freq 5000 --eval-ep
 GCIQL = "--batch-size 256 --hidden-sizes 128 128 128 --eval-freq 20000 --eval-episodes 100"
 SWEEPS = [  # script, tasks, seeds, updates and other flags
     ("td3_bc", ROBOTS, "0", 1_000_000, ""),
-    ("iql", CHEETAH, "0", 1_000_000, ""),
-    *[(script, ROBOTS, "0 1 2", 100_000, "") for script in ("td3_bc", "iql", "cloning")],
+    *[(script, CHEETAH, "0", 1_000_000, "") for script in ("iql", "bc")],
+    ("bc", CHEETAH, "0", 1_000_000, "--top-fraction 0.1"),
+    *[(script, ROBOTS, "0 1 2", 100_000, "") for script in ("td3_bc", "iql")],
     *[(script, ROBOTS[:2], "0 1 2", 100_000, "--precision bf16") for script in ("td3_bc", "iql")],
     ("rebrac", CHEETAH, "0", 1_000_000, "--batch-size 256"),
     ("rebrac", CHEETAH, "0", 20_000, "--batch-size 256 --actor-bc-coef 0.05"),
@@ -22,19 +22,6 @@ SWEEPS = [  # script, tasks, seeds, updates and other flags
     ("fql", CHEETAH, "0", 100_000, f"{FQL} --alpha 0.3"),
     ("gciql", [MAZE], "0", 100_000, GCIQL),
 ]
-BATCH_END = '        next_obs = batch["next_observations"]\n'
-CLONING = """\
-        bc_loss = F.mse_loss(self.actor(obs), action)
-        minimize(bc_loss, self.actor_optimizer)
-        return {"bc_loss": bc_loss}
-"""
-
-
-def write_cloner(folder: Path) -> Path:
-    """td3_bc.py with the recipe "Cloning alone" of docs/forking.md."""
-    source = SCRIPTS["td3_bc"].read_text(encoding="utf-8")
-    write_whole(folder / "cloning.py", source.replace(BATCH_END, BATCH_END + CLONING).encode())
-    return folder / "cloning.py"
 
 
 def dataset(env: str, folder: Path) -> Path:
@@ -51,10 +38,9 @@ def collect_commands(excerpts: Path, folder: Path) -> list[list[str]]:
 
 def sweep_commands(folder: Path) -> list[list[str]]:
     """The flags of sweep.py for each sweep."""
-    scripts = SCRIPTS | {"cloning": write_cloner(folder)}
     commands = []
     for script, envs, seeds, updates, flags in SWEEPS:
         datasets = [str(dataset(env, folder)) for env in envs]
-        runs = ["--scripts", str(scripts[script]), "--envs", *envs, "--datasets", *datasets, "--seeds", *seeds.split()]
+        runs = ["--scripts", str(SCRIPTS[script]), "--envs", *envs, "--datasets", *datasets, "--seeds", *seeds.split()]
         commands.append([f"--out={folder}", *runs, "--", "--compile", f"--max-timesteps={updates}", *flags.split()])
     return commands
