@@ -11,8 +11,8 @@ MAZE = "pointmaze-medium-navigate-v0"
 FQL = "--normalize-q-loss True --hidden-sizes 256 256 --eval-freq 5000 --eval-episodes 10"
 GCIQL = "--batch-size 256 --hidden-sizes 128 128 128 --eval-freq 20000 --eval-episodes 100"
 SWEEPS = [  # script, tasks, seeds, updates and other flags
-    ("td3_bc", ROBOTS, "0", 1_000_000, ""),
-    *[(script, CHEETAH, "0", 1_000_000, "") for script in ("iql", "bc")],
+    *[(script, ROBOTS, "0", 1_000_000, "") for script in ("td3_bc", "iql")],
+    ("bc", CHEETAH, "0", 1_000_000, ""),
     ("bc", CHEETAH, "0", 1_000_000, "--top-fraction 0.1"),
     *[(script, ROBOTS, "0 1 2", 100_000, "") for script in ("td3_bc", "iql")],
     *[(script, ROBOTS[:2], "0 1 2", 100_000, "--precision bf16") for script in ("td3_bc", "iql")],
