@@ -20,17 +20,19 @@ import csv
 import hashlib
 import math
 import os
+import random
 import re
 import sys
 import time
 import warnings
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
+from importlib.util import find_spec
 from operator import itemgetter
 from pathlib import Path
-from typing import IO, Annotated, Any, Literal
+from typing import IO, Annotated, Any, Literal, TypeAlias
 
 import torch._dynamo  # before mujoco, as Triton crashes if MUJOCO_GL=osmesa has been loaded first  # isort: skip
 import gymnasium as gym
@@ -45,19 +47,18 @@ from torch import Tensor, nn
 from torch.distributions import Normal
 from tqdm import tqdm, trange
 
-try:
-    from plain_offline_rl.extras import Extras
+HAS_ADDONS = find_spec("plain_offline_rl") is not None
+if HAS_ADDONS:
+    import plain_offline_rl.addons as addons  # optional: more tasks and file layouts, --compile, and checks of input
 
-    extras: Any = Extras(globals())  # optional: more tasks and file layouts, --compile, and checks of your input
-except ModuleNotFoundError:
-    extras = None
+    SOURCE = addons.read_source(__file__)  # now, as the file may be edited while it runs
 
-PAPER = "awac"  # the report scores this script, or a fork of it, by that paper's protocol
+PAPER = "awac"  # the report compares this script, or a fork of it, with that paper's settings and figures
 
 Tensors = dict[str, Tensor]
 Arrays = dict[str, np.ndarray]
 Row = dict[str, Any]  # such as the result of an evaluation
-Checkpoint = dict[str, Any]
+Checkpoint: TypeAlias = "addons.Checkpoint"  # a dictionary, whose keys the package declares
 Policy = Callable[..., np.ndarray]
 Env = Any  # a Gymnasium environment whose spaces are flat boxes
 Count = Annotated[int, 1, math.inf]  # the two numbers are the lowest and highest values that a flag accepts
@@ -73,7 +74,8 @@ class Args:
     weight_decay: NonNegative = 1e-4  # L2 penalty on the actor, which Adam adds to the gradient
     env: str = "hopper-medium-v2"  # D4RL or Minari id, or with --dataset a Gymnasium id or none; selects the defaults
     dataset: str | None = None  # .hdf5, .h5 or .npz file to train on instead of the official one
-    normalize: OnOff = False  # standardise observations by the dataset's mean and standard deviation
+    anyway: bool = False  # without a simulator: train on a log that looks unsafe to learn from
+    normalize: OnOff = False  # standardise observations, and on a task of your own also the rewards
     seed: Annotated[int, 0, 2**32 - 1] = 0  # seeds the weights, the batches and the evaluation's start states
     max_timesteps: Count = 1_000_000  # number of updates
     batch_size: Count = 1024  # transitions per update, over which the advantage weights sum to 1
@@ -105,7 +107,19 @@ def task_settings(task: str) -> Args:
     family = "ogbench" if "singletask" in task else task.split("-")[0]
     if family == "antmaze":
         return Args(eval_freq=100_000, eval_episodes=100)
+    if HAS_ADDONS and addons.is_own_task(task):  # a Gymnasium id or none
+        return Args(normalize=True)
     return Args()
+
+
+def traits(args: Args) -> "addons.Traits":
+    """What the package must know of this algorithm, for its checks, its units and its reports."""
+    return {"bootstraps_with": args.discount}
+
+
+def make_task(args: Args, render_mode: str | None = None) -> Env:
+    """The environment as the policy sees it."""
+    return make_env(args.env, render_mode, args.dataset)
 
 
 def prepare(data: Tensors, args: Args) -> Tensors:
@@ -217,7 +231,7 @@ class Agent(nn.Module):
         return {"critic_loss": critic_loss, "actor_loss": actor_loss, "q_mean": qs.mean(), "v_mean": v.mean()}
 
 
-def fit(agent: Agent, data: Tensors, progress: "Progress") -> None:
+def fit(agent: Agent, data: Tensors, envs: list[Env], progress: "Progress") -> None:
     """The training loop. A new run starts at step 0, which only scores the untrained agent."""
     args = agent.args
     checkpoint = progress.checkpoint
@@ -229,10 +243,10 @@ def fit(agent: Agent, data: Tensors, progress: "Progress") -> None:
 
         evaluating = step % args.eval_freq == 0 or step == args.max_timesteps
         if evaluating or step % args.log_freq == 0:
-            progress.log_losses(step, metrics, agent)
+            progress.log_losses(step, metrics)
         if evaluating:
             checkpoint |= snapshot(agent, args.device)
-            result = evaluate(make_policy(checkpoint), args)
+            result = evaluate(make_policy(checkpoint), envs, args)
             progress.record(step, result)
 
 
@@ -261,10 +275,8 @@ def require(condition: object, complaint: str) -> None:
         sys.exit(f"error: {complaint}")
 
 
-def extras_for(feature: str) -> Any:
-    """The optional package. Without it, a feature that it holds is refused, and never done some other way."""
-    require(extras, f"{feature} needs plain-offline-rl: run `pip install -r requirements.txt` in a clone of it")
-    return extras
+def require_addons(feature: str) -> None:
+    require(HAS_ADDONS, f"{feature} needs plain-offline-rl: run `pip install -r requirements.txt` in a clone of it")
 
 
 @contextmanager
@@ -323,40 +335,43 @@ class D4RLPhysics(gym.Wrapper):
         return obs, reward, terminated, truncated, info
 
 
-def make_env(env_id: str, render_mode: str | None = None) -> Env:
-    """The environment that scores are measured in. Its metadata has the reference scores and the official dataset."""
-    if not re.fullmatch(LOCOMOTION, env_id):
-        return extras_for(f"--env {env_id}").make_env(env_id, render_mode)
-    mujoco.set_mju_user_warning(warnings.warn)  # instead of a log file in the working folder
-    warnings.filterwarnings("ignore", message=".*settotalmass")
-    gym_id, xml_file, scores = ROBOTS[env_id.split("-")[0]]
-    env = D4RLPhysics(gym.make(gym_id, xml_file=xml_file, render_mode=render_mode, camera_name="track"))
-    name = env_id.replace("-", "_").replace("_v2", "-v2.hdf5")
-    url = f"https://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2/{name}"
-    env.metadata = env.metadata | {"reference_scores": scores, "dataset_url": url}
+def make_env(env_id: str, render_mode: str | None = None, dataset: str | None = None) -> Env:
+    """The environment that scores are measured in. For the id `none`, it only has the spaces of `dataset`."""
+    if re.fullmatch(LOCOMOTION, env_id):
+        mujoco.set_mju_user_warning(warnings.warn)  # instead of a log file in the working folder
+        warnings.filterwarnings("ignore", message=".*settotalmass")
+        gym_id, xml_file, scores = ROBOTS[env_id.split("-")[0]]
+        env = D4RLPhysics(gym.make(gym_id, xml_file=xml_file, render_mode=render_mode, camera_name="track"))
+        env.metadata = env.metadata | {"reference_scores": scores}
+    else:
+        require_addons(f"--env {env_id}")
+        env = addons.make_env(env_id, render_mode, dataset)
     return env
 
 
 # ---- Dataset
-MIRROR = "https://huggingface.co/datasets/imone/D4RL/resolve/main"
-AXES = {"observations": 2, "actions": 2, "rewards": 1, "next_observations": 2, "terminals": 1, "timeouts": 1}
+HOSTS = "https://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2"
+HOSTS += " https://huggingface.co/datasets/imone/D4RL/resolve/main"
+COLUMNS = "observations", "actions", "rewards", "next_observations", "terminals", "timeouts"
 
 
 def find_dataset(args: Args, env: Env) -> Path:
-    """Your file, or else the official one, which is downloaded once into D4RL's own cache."""
+    """Your file, or else the official one, which is downloaded once into its benchmark's own cache."""
     if args.dataset:
         return Path(args.dataset).expanduser()
-    if extras:
-        return extras.official_dataset(args, env)  # the same file, with a progress bar, or another task's
-    official, name = env.metadata["dataset_url"].rsplit("/", 1)
+    if not re.fullmatch(LOCOMOTION, args.env):
+        return addons.find_dataset(args.env, env)
+    name = args.env.replace("-", "_").replace("_v2", "-v2.hdf5")
     path = Path(os.getenv("D4RL_DATASET_DIR", "~/.d4rl/datasets"), name).expanduser()
-    for host in os.getenv("D4RL_MIRROR", f"{official} {MIRROR}").split():
+    for host in (os.getenv("D4RL_MIRROR") or HOSTS).split():
         if path.exists():
             break
         print("Downloading", name, "from", host)
         try:
+            response = requests.get(f"{host.rstrip('/')}/{name}", stream=True, timeout=30)
+            response.raise_for_status()
             with atomic_write(path) as file:
-                file.write(requests.get(f"{host}/{name}", timeout=30).content)
+                file.writelines(tqdm(response.iter_content(10**6), unit="MB", disable=None))
                 h5py.File(file).close()  # an error page or a cut file does not open
         except OSError as error:
             print(error)
@@ -364,25 +379,20 @@ def find_dataset(args: Args, env: Env) -> Path:
     return path
 
 
-def has_d4rl_layout(path: str | Path) -> bool:
-    with suppress(OSError), h5py.File(path) as file:
-        axes = {key: file[key].ndim for key in file if isinstance(file[key], h5py.Dataset)}
-        return axes == AXES
-    return False
-
-
 def load_dataset(path: str | Path, env: Env) -> Arrays:
     """A file's transitions in file order, before any normalisation. `terminals` never marks a time limit."""
-    if not has_d4rl_layout(path):
-        return extras_for(f"{path} is missing or not laid out as D4RL v2. Reading it").load_dataset(path, env)
-    if extras:
-        extras.check_dataset(path, env)
-    with h5py.File(path) as file:
-        data = {key: np.asarray(file[key], np.float32) for key in AXES}
+    if HAS_ADDONS:
+        data = addons.read_columns(path, env, COLUMNS, whole_episodes=hasattr(Agent, "whole_episodes"))
+    else:
+        try:
+            with h5py.File(path) as file:
+                data = {key: np.asarray(file[key], np.float32).squeeze() for key in COLUMNS}
+        except (OSError, KeyError):
+            require_addons(f"{path} is missing or not laid out as D4RL v2. Reading it")
     data["terminals"] = data["terminals"] != 0
     ends = data["terminals"] | (data.pop("timeouts") != 0)
     jumps = abs(data["next_observations"][:-1] - data["observations"][1:]) > 1e-6  # resets that no flag marks
-    ends[:-1] |= jumps.any(1)
+    ends[:-1] |= jumps.any(tuple(range(1, jumps.ndim)))
     ends[-1] = True
     return data | {"episode_ends": ends}
 
@@ -391,38 +401,32 @@ def load_dataset(path: str | Path, env: Env) -> Arrays:
 def load_tensors(env: Env, args: Args, checkpoint: Checkpoint) -> Tensors:
     """The dataset on the device, in the agent's units. A new run finds those here, and a resumed one keeps its own."""
     path = find_dataset(args, env)
-    data = {key: torch.from_numpy(column).float() for key, column in load_dataset(path, env).items()}
+    data = {}
+    for key, column in load_dataset(path, env).items():  # integers, such as an image's bytes, keep their type
+        data[key] = torch.from_numpy(column if column.dtype.kind in "iu" else np.asarray(column, np.float32))
     with path.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    checkpoint.setdefault("dataset_sha256", sha256)
-    require(checkpoint["dataset_sha256"] == sha256, "cannot resume: the dataset's contents differ")
+    require(checkpoint.setdefault("dataset_sha256", sha256) == sha256, "cannot resume: the dataset's contents differ")
+    checkpoint["dataset_path"] = str(path)
     print(f"Dataset  {path}, {len(data['actions']):,} rows")
 
-    scaling = find_scaling(env)
+    size = data["observations"].shape[1:]
+    scaling: Row = {"obs_mean": torch.zeros(size), "obs_std": torch.ones(size)}
+    scaling |= {"action_center": 0, "action_radius": 1, "action_limits": (-1, 1)}  # D4RL's actions need none
+    if HAS_ADDONS:
+        addons.check_data(data, env, checkpoint)
+        scaling |= addons.find_units(data, env, checkpoint)  # of other actions, and of a task of your own
+    epsilon = scaling.pop("obs_epsilon", 1e-3)
     if args.normalize:
         std, mean = torch.std_mean(data["observations"], 0, correction=0)
-        scaling |= {"obs_mean": mean, "obs_std": std + 1e-3}
+        scaling |= {"obs_mean": mean, "obs_std": std + epsilon}
     scaling = checkpoint.setdefault("scaling", scaling)
-    if extras:
-        data = extras.adapt(data, env, checkpoint)  # it leaves a benchmark's data as it is
     for key in ("observations", "next_observations"):
-        data[key].sub_(scaling["obs_mean"]).div_(scaling["obs_std"])
-    data["actions"].sub_(scaling["action_center"]).div_(scaling["action_radius"])
+        if data[key].is_floating_point():
+            data[key].sub_(scaling["obs_mean"]).div_(scaling["obs_std"])
+    if HAS_ADDONS:
+        data |= addons.in_agent_units(data, checkpoint)  # those actions and rewards
     return {key: column.to(args.device) for key, column in data.items()}
-
-
-# ---- Scaling
-def find_scaling(env: Env) -> Tensors:
-    """From the task's units to the agent's, in which actions lie in [-1, 1]. It leaves observations as they are."""
-    low = torch.tensor(env.action_space.low).float()
-    high = torch.tensor(env.action_space.high).float()
-    return {
-        "obs_mean": torch.zeros(env.observation_space.shape),
-        "obs_std": torch.ones(env.observation_space.shape),
-        "action_center": (high + low) / 2,
-        "action_radius": (high - low) / 2,
-        "action_limits": torch.stack([low, high]),
-    }
 
 
 # ---- Policy
@@ -432,84 +436,90 @@ def make_policy(checkpoint: Checkpoint) -> Policy:
     agent = Agent(checkpoint["shapes"], Args(**checkpoint["args"])).cpu().eval()
     restore(agent, checkpoint)
     scaling = checkpoint["scaling"]
-    limits = scaling.get("action_limits", [-math.inf, math.inf])  # version 0.1 stored none
 
     @torch.inference_mode()
-    def policy(obs: np.ndarray) -> np.ndarray:
+    def policy(obs: Any) -> np.ndarray:
         batch = torch.from_numpy(np.array(obs, np.float32, ndmin=2))
         actions = agent.actor((batch - scaling["obs_mean"]) / scaling["obs_std"])
         actions = scaling["action_center"] + scaling["action_radius"] * actions
-        actions = actions.clamp(*limits).numpy()
+        actions = actions.clamp(*scaling["action_limits"]).numpy()
         return actions if np.ndim(obs) > 1 else actions[0]
 
     return policy
 
 
+def load_policy(path: str | Path) -> Policy:
+    return make_policy(load_checkpoint(path))
+
+
 # ---- Evaluation
 @torch.random.fork_rng(devices=[])  # an actor that samples must not move the run's random state
-def evaluate(policy: Policy, args: Args) -> Row:
-    """Play the episodes side by side. Their start states depend on the seed, and no two seeds share one."""
-    if not re.fullmatch(LOCOMOTION, args.env):
-        return extras_for(f"--env {args.env}").evaluate(policy, args)
-    torch.default_generator.manual_seed(args.seed)
-    envs = [make_task(args) for _ in range(args.eval_episodes)]
-    running = {}
-    for i, env in enumerate(envs):
-        running[i], _ = env.reset(seed=(args.seed << 32) + i)
-    returns = np.zeros(len(envs))
-    steps = 0
-    while running:
-        actions = policy(np.stack([*running.values()]))
-        for i, action in zip(list(running), actions, strict=True):
-            running[i], reward, terminated, truncated, _ = envs[i].step(action)
-            returns[i] += reward
-            steps += 1
-            if terminated or truncated:
-                del running[i]
+def evaluate(policy: Policy, envs: list[Env], args: Args) -> Row:
+    """Play episodes side by side, one in each environment, until there are enough. No two seeds share a start state.
 
-    mean = returns.mean().item()
-    std = returns.std().item()
-    random, expert = envs[0].metadata["reference_scores"]
+    The policy has no state. What an episode must remember, such as a chunk of actions, is in its environment's wrapper.
+    """
+    task: addons.TaskFacts = envs[0].metadata
+    if "blank_result" in task:  # there is no simulator
+        return task["blank_result"]
+    torch.default_generator.manual_seed(args.seed)
+    returns, lengths, successes = np.zeros((3, args.eval_episodes))
+    for first in range(0, args.eval_episodes, len(envs)):
+        running = {}
+        for i, env in enumerate(envs[: args.eval_episodes - first], first):
+            running[i], _ = env.reset(seed=(args.seed << 32) + i)
+        while running:
+            actions = policy([*running.values()])
+            for i, action in zip(list(running), actions, strict=True):
+                running[i], reward, terminated, truncated, info = envs[i - first].step(action)
+                returns[i] += reward
+                lengths[i] += 1
+                if info.get("success"):
+                    successes[i] = 1
+                if terminated or truncated:
+                    del running[i]
+
+    score = score_std = None
+    if "reference_scores" in task:
+        low, high = task["reference_scores"]
+        scored = successes if task.get("scored_by_success") else returns
+        score = 100 * (scored.mean().item() - low) / (high - low)
+        score_std = 100 * scored.std().item() / (high - low)
     return {
-        "return_mean": mean,
-        "return_std": std,
-        "normalized_score": 100 * (mean - random) / (expert - random),
-        "normalized_score_std": 100 * std / (expert - random),
-        "episode_length": steps / len(envs),
-        "success_rate": None,
+        "return_mean": returns.mean().item(),
+        "return_std": returns.std().item(),
+        "normalized_score": score,
+        "normalized_score_std": score_std,
+        "episode_length": lengths.mean().item(),
+        "success_rate": successes.mean().item() if "success" in info or successes.any() else None,
     }
 
 
 # ---- Checkpoints
 SCRIPT = Path(__file__).stem
 MAY_CHANGE_ON_RESUME = {"dataset", "run_dir", "resume", "max_timesteps", "device", "compile", "precision"}
-MAY_CHANGE_ON_RESUME |= {"log_freq", "wandb_project", "wandb_entity"}
+MAY_CHANGE_ON_RESUME |= {"log_freq", "wandb_project", "wandb_entity", "anyway"}
 
 
 def load_checkpoint(path: str | Path) -> Checkpoint:
-    if extras:
-        return extras.load_checkpoint(path)  # which also refuses one that is damaged or does not fit
+    if HAS_ADDONS:  # which refuses one that is damaged, or that this script would turn into another policy
+        return addons.read_checkpoint(path, Args, Agent, make_policy)
     return torch.load(path, map_location="cpu", weights_only=True)
-
-
-def load_policy(path: str | Path) -> Policy:
-    """A function from what the environment gives to the action for `env.step`. See `make_policy`."""
-    return make_policy(load_checkpoint(path))
 
 
 def open_checkpoint(args: Args, folder: Path) -> Checkpoint:
     """What the run goes on from: the folder's last checkpoint, or else one with no evaluations yet."""
-    if not (folder / "last.pt").exists():
+    checkpoint: Checkpoint = {"format": 1, "evals": []}
+    if (folder / "last.pt").exists():
+        require(args.resume, f"{folder} already holds a run: pass --resume, or another --run-dir")
+        checkpoint = load_checkpoint(folder / "last.pt")
+        for key, value in (asdict(Args()) | checkpoint["args"]).items():
+            if key not in MAY_CHANGE_ON_RESUME:
+                require(value == vars(args).get(key), f"{folder} was run with --{key} {value}")
+    else:
         for name in ("evals.csv", "best.pt"):
             require(not (folder / name).exists(), f"{folder} holds {name} but no last.pt: pass another --run-dir")
-        return {"format": 1, "script": SCRIPT, "paper": PAPER, "args": asdict(args), "evals": []}
-    require(args.resume, f"{folder} already holds a run: pass --resume, or another --run-dir")
-    checkpoint = load_checkpoint(folder / "last.pt")
-    stored = asdict(Args()) | checkpoint["args"]
-    for key in stored:
-        if key not in MAY_CHANGE_ON_RESUME:
-            require(stored[key] == vars(args).get(key), f"{folder} was run with --{key} {stored[key]}")
-    return checkpoint | {"args": asdict(args)}
+    return checkpoint | {"script": SCRIPT, "paper": PAPER, "args": asdict(args), "traits": traits(args)}
 
 
 def find_state(agent: Agent) -> Row:
@@ -547,47 +557,25 @@ def restore(agent: Agent, checkpoint: Checkpoint) -> None:
         find_state(agent)[path].load_state_dict(state)
 
 
-def restore_rng(rng: Tensors, device: str) -> None:
-    torch.set_rng_state(rng["cpu"])
-    if "cuda" in device and rng["cuda"] is not None:
-        torch.cuda.set_rng_state(rng["cuda"], device)
-
-
 # ---- Tracking
-def start_wandb(args: Args, folder: Path, checkpoint: Checkpoint) -> wandb.Run:
-    """Offline, unless you are logged in. A resumed run goes on under its id."""
-    online = wandb.setup().settings.mode == "online"
-    anonymous = online and not wandb.login(prompt=False, verify=False)
-    run = wandb.init(
-        project=args.wandb_project,
-        entity=args.wandb_entity,
-        name=os.getenv("WANDB_NAME", f"{SCRIPT}-{args.env}-{args.seed}"),
-        config=asdict(args),
-        dir=folder,
-        id=checkpoint.get("wandb_id"),
-        resume="allow",
-        mode="offline" if anonymous else None,
-    )
-    run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
-    checkpoint["wandb_id"] = run.id
-    return run
-
-
-def score_name(result: Row) -> str:
-    return "return_mean" if result["normalized_score"] is None else "normalized_score"
-
-
-def write_results(folder: Path, evals: list[Row]) -> None:
-    """The files that follow from `last.pt`. A resumed run writes them again, in case a kill came between."""
-    last = evals[-1]
-    score = score_name(last)
-    if last[score] is not None and last is max(evals, key=itemgetter(score)):
-        with atomic_write(folder / "best.pt") as file:
-            file.write((folder / "last.pt").read_bytes())
-    with atomic_write(folder / "evals.csv") as file:
-        table = csv.DictWriter(codecs.getwriter("utf-8")(file), ChainMap(*evals), lineterminator="\n")
-        table.writeheader()
-        table.writerows(evals)
+def open_run(agent: Agent, folder: Path, checkpoint: Checkpoint) -> AbstractContextManager[wandb.Run]:
+    """The W&B run, which is offline unless you are logged in. A resumed run goes on under its id."""
+    args = agent.args
+    options: Row = {
+        "project": args.wandb_project,
+        "entity": args.wandb_entity,
+        "name": os.getenv("WANDB_NAME", f"{SCRIPT}-{args.env}-{args.seed}"),
+        "config": asdict(args),
+        "dir": folder,
+        "id": checkpoint.get("wandb_id"),
+        "resume": "allow",
+    }
+    if HAS_ADDONS:  # which also locks the folder, writes config.json, and goes offline if W&B does not answer
+        return addons.open_run(agent, folder, checkpoint, options, SOURCE, task_settings)
+    print("Without plain-offline-rl, this run has no checks of its input and no lock on its folder")
+    if wandb.setup().settings.mode == "online" and not wandb.login(prompt=False, verify=False):
+        options["mode"] = "offline"
+    return nullcontext(wandb.init(**options, reinit="finish_previous"))
 
 
 class Progress:
@@ -597,78 +585,96 @@ class Progress:
         self.run = run
         self.folder = folder
         self.checkpoint = checkpoint
-        last = {"step": -1, "seconds": 0}
-        if checkpoint["evals"]:
-            last = checkpoint["evals"][-1]
-            write_results(folder, checkpoint["evals"])
+        checkpoint["wandb_id"] = run.id
+        run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
+        last = checkpoint["evals"][-1] if checkpoint["evals"] else {"step": -1, "seconds": 0}
         self.started = time.perf_counter() - last["seconds"]
         self.steps = trange(last["step"] + 1, checkpoint["args"]["max_timesteps"] + 1, disable=None)
 
     def log(self, prefix: str, step: int, row: Row) -> None:
         values = {f"{prefix}/{key}": value for key, value in row.items() if value is not None}
-        self.run.log(values | {"step": step})
+        with suppress(ConnectionError):  # W&B's own process has died, and evals.csv is the record
+            self.run.log(values | {"step": step})
 
-    def log_losses(self, step: int, metrics: Tensors, agent: Agent) -> None:
+    def log_losses(self, step: int, metrics: Tensors) -> None:
         """And stop a run that has diverged, before it replaces its last good checkpoint."""
         means = {key: torch.as_tensor(value).float().mean().item() for key, value in metrics.items()}
-        finite = [math.isfinite(means[key]) for key in means if "loss" in key]
-        finite += [bool(param.isfinite().all()) for param in agent.parameters()]
-        require(all(finite), f"training diverged by step {step:,}: {means}. {self.folder} has the last good checkpoint")
+        finite = all(math.isfinite(means[key]) for key in means if "loss" in key)
+        require(finite, f"training diverged by step {step:,}: {means}. {self.folder} has the last good checkpoint")
         self.log("losses", step, means)
         self.log("charts", step, {"SPS": step / (time.perf_counter() - self.started)})
+        if HAS_ADDONS:
+            addons.keep_losses(self.folder, step, means)  # in losses.csv
 
     def record(self, step: int, result: Row) -> None:
         """Add an evaluation to the checkpoint, and save it."""
         result = result | {"seconds": round(time.perf_counter() - self.started, 2)}
         self.log("eval", step, result)
-        self.checkpoint["evals"].append({"step": step} | result)
-        with atomic_write(self.folder / "last.pt") as file:
-            torch.save(self.checkpoint, file)
-        write_results(self.folder, self.checkpoint["evals"])
-        score = score_name(result)
+        evals = self.checkpoint["evals"]
+        evals.append({"step": step} | result)
+        if HAS_ADDONS:  # which refuses weights that are not finite
+            self.checkpoint |= addons.before_save(self.folder, self.checkpoint, Agent, make_policy)
+        score = "return_mean" if result["normalized_score"] is None else "normalized_score"
+        self.save("last.pt")
         if result[score] is not None:
             tqdm.write(f"Step {step:,}: {score} {result[score]:.1f}")
+            if evals[-1] is max(evals, key=itemgetter(score)):
+                self.save("best.pt")
+        with suppress(PermissionError), atomic_write(self.folder / "evals.csv") as file:  # a spreadsheet may hold it
+            table = csv.DictWriter(codecs.getwriter("utf-8")(file), ChainMap(*evals), lineterminator="\n")
+            table.writeheader()
+            table.writerows(evals)
+
+    def save(self, name: str) -> None:
+        with atomic_write(self.folder / name) as file:
+            torch.save(self.checkpoint, file)
 
 
 # ---- Offline set-up
-def make_task(args: Args, render_mode: str | None = None) -> Env:
-    if args.env == "none":
-        return extras_for("--env none").without_simulator(args.dataset)
-    return make_env(args.env, render_mode)
-
-
 def set_up(env: Env, args: Args, checkpoint: Checkpoint) -> tuple[Agent, Tensors]:
     """A new agent, and its data."""
     if args.init_from and not checkpoint["evals"]:
-        checkpoint |= extras_for("--init-from").starting_point(env, args)
+        require_addons("--init-from")
+        checkpoint |= addons.starting_point(env, checkpoint, Args, Agent)
     data = prepare(load_tensors(env, args, checkpoint), args)
     checkpoint["shapes"] = {key: tuple(column.shape) for key, column in data.items()}
     with torch.device(args.device):
         agent = Agent(checkpoint["shapes"], args)
     if args.compile or args.precision == "bf16":
-        extras_for("--compile or --precision bf16").speed_up(agent, args)
+        require_addons("--compile or --precision bf16")
+        addons.speed_up(agent, checkpoint)
     return agent, data
 
 
 # ---- Run
-def launch(args: Args, folder: Path) -> None:
+def make_envs(args: Args, render_mode: str | None = None) -> list[Env]:
+    """One for each episode of an evaluation, unless the task allows fewer at once."""
+    env = make_task(args, render_mode)
+    count = min(args.eval_episodes, env.metadata.get("at_once", math.inf))
+    return [env] + [make_task(args) for _ in range(count - 1)]
+
+
+def launch(args: Args) -> None:
+    new_folder = f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    folder = Path(args.run_dir or new_folder).expanduser()
     checkpoint = open_checkpoint(args, folder)
-    env = make_task(args)
+    envs = make_envs(args)
+    if HAS_ADDONS and not addons.should_train(folder, checkpoint, envs[0], Args, Agent):
+        return
+    random.seed(args.seed)
+    np.random.seed(args.seed)
     torch.manual_seed(args.seed)
-    agent, data = set_up(env, args, checkpoint)
+    agent, data = set_up(envs[0], args, checkpoint)
     if "agent" in checkpoint:
         restore(agent, checkpoint)
-    if "rng" in checkpoint:
-        restore_rng(checkpoint["rng"], args.device)
+    if rng := checkpoint.get("rng"):
+        torch.set_rng_state(rng["cpu"])
+        if "cuda" in args.device and rng["cuda"] is not None:
+            torch.cuda.set_rng_state(rng["cuda"], args.device)
 
     print(f"Folder   {folder}")
-    if extras:
-        with extras.watch(agent, folder, checkpoint) as progress:  # it adds a lock on the folder, and config.json
-            fit(agent, data, progress)
-    else:
-        folder.mkdir(parents=True, exist_ok=True)
-        with start_wandb(args, folder, checkpoint) as run:
-            fit(agent, data, Progress(run, folder, checkpoint))
+    with open_run(agent, folder, checkpoint) as run:
+        fit(agent, data, envs, Progress(run, folder, checkpoint))
 
 
 def set_up_torch(device: str) -> None:
@@ -685,23 +691,20 @@ def set_up_torch(device: str) -> None:
 
 def parse_args(argv: list[str] | None = None) -> Args:
     """Flags override the paper's settings for the task."""
-    cli = extras.cli if extras else tyro.cli  # the package's also checks the values
+    cli = addons.parse_flags if HAS_ADDONS else tyro.cli  # the package's also checks the values
     args = cli(Args, args=argv, default=task_settings(Args.env), description=__doc__)
-    return cli(Args, args=argv, default=task_settings(args.env))
+    task = re.sub("^(d4rl|legacy)/", "", args.env)
+    return cli(Args, args=argv, default=task_settings(task))
 
 
 def main(argv: list[str] | None = None) -> None:
     args = parse_args(argv)
     set_up_torch(args.device)
-    new_folder = f"runs/{SCRIPT}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-    folder = Path(args.run_dir or new_folder).expanduser()
     if args.evaluate or args.capture_video:
-        extras_for("--evaluate").score(args)
-    elif extras:
-        extras.with_checks(launch, args, folder)  # they may refuse the run, but change no number
+        require_addons("--evaluate")
+        addons.score(load_checkpoint(str(args.evaluate)), args, Agent, make_envs, set_up, make_policy, evaluate)
     else:
-        print("Without plain-offline-rl, this run has no checks of its input and no lock on its folder")
-        launch(args, folder)
+        launch(args)
 
 
 if __name__ == "__main__":

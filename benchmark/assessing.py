@@ -13,11 +13,11 @@ import numpy as np
 import tyro
 
 from plain_offline_rl.assessing import assess, fqe, verdicts
+from plain_offline_rl.assessing.action_checks import check_all
 from plain_offline_rl.assessing.candidates import load_candidates, the_logger
-from plain_offline_rl.assessing.checks import check_all
-from plain_offline_rl.assessing.log import read_log
+from plain_offline_rl.assessing.log_sample import read_log
 from plain_offline_rl.checkpoints import read_checkpoint
-from plain_offline_rl.reporting.tables import markdown
+from plain_offline_rl.reporting.markup import markdown
 from plain_offline_rl.scripts import our_script
 
 SMALL = "--hidden-sizes 64 64 --batch-size 128 --device cpu"

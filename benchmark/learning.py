@@ -12,12 +12,12 @@ from statistics import mean
 
 import tyro
 
-from measuring.checks import CHECKS, Check
+from measuring.online_runs import CHECKS, Check
 from plain_offline_rl.collecting import collect
 from plain_offline_rl.errors import require
 from plain_offline_rl.files import read_csv
-from plain_offline_rl.reporting.tables import markdown
-from plain_offline_rl.scoring import score_team
+from plain_offline_rl.online_tasks import score_team
+from plain_offline_rl.reporting.markup import markdown
 from plain_offline_rl.scripts import our_script
 from plain_offline_rl.sweeping import sweep
 from plain_offline_rl.sweeping.launch import CORES

@@ -19,7 +19,7 @@ from tqdm import trange
 from measuring.updates import peer_rate, products, rate, updater
 from measuring.whole_runs import short_run, sweep_rate, time_evaluation, time_saving, write_million_rows
 from plain_offline_rl.errors import require
-from plain_offline_rl.reporting.tables import markdown
+from plain_offline_rl.reporting.markup import markdown
 from plain_offline_rl.scripts import SCRIPTS, our_script
 from plain_offline_rl.sweeping.launch import CORES
 from plain_offline_rl.training.speed import has_bf16

@@ -14,9 +14,10 @@ from typing import Any
 
 import gymnasium as gym
 
+from offline_tasks.facts import TaskFacts
 from offline_tasks.no_simulator import from_file as without_simulator
 
-__all__ = ["TASKS", "make", "without_simulator"]
+__all__ = ["TASKS", "d4rl_cache", "make", "without_simulator"]
 
 with Path(__file__).with_name("tasks.csv").open(newline="") as _file:
     TASKS = {row["id"]: row for row in csv.DictReader(_file)}
@@ -40,6 +41,10 @@ SUCCESSORS = {  # of the ids that D4RL itself renamed or withdrew
     r"(maze2d-.*)-v0": r"\1-v1",
     r"(antmaze-.*)-v1": r"\1-v2",
 }
+
+
+def d4rl_cache() -> Path:
+    return Path(os.getenv("D4RL_DATASET_DIR", "~/.d4rl/datasets")).expanduser()
 
 
 def minari_folder() -> Path:
@@ -94,7 +99,8 @@ def build(task: str, **options: Any) -> gym.Env:
     with naming_extras():
         env = import_module(f"offline_tasks.{FAMILIES[task.split('-')[0]]}").make(task, **options)
     scores = float(TASKS[task]["random_return"]), float(TASKS[task]["expert_return"])
-    env.metadata = env.metadata | {"reference_scores": scores, "dataset_url": TASKS[task]["url"]}
+    facts: TaskFacts = {"reference_scores": scores, "dataset_url": TASKS[task]["url"]}
+    env.metadata = env.metadata | facts
     return env
 
 

@@ -1,22 +1,21 @@
 """Minari ids: the dataset's own evaluation environment, and its episodes as a file in D4RL's layout."""
 
 import hashlib
+import io
 import json
 import os
 import tempfile
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import gymnasium as gym
+import h5py
 import minari
 import numpy as np
 
-from offline_tasks import minari_folder, no_simulator
+from offline_tasks import d4rl_cache, minari_folder, no_simulator
 from offline_tasks.minari_specs import difference, turned_maze
 from offline_tasks.robotics import allow_robotics
-from plain_offline_rl.downloads import d4rl_cache
-from plain_offline_rl.files import as_hdf5, write_whole
 
 
 def leaves(space: gym.Space) -> list[gym.Space]:
@@ -42,7 +41,13 @@ def export(dataset: minari.MinariDataset, space: gym.Space, path: Path) -> None:
             | {"rewards": episode.rewards, "terminals": terminals, "timeouts": ends & ~terminals}
         )
     columns = {key: np.concatenate([episode[key] for episode in episodes], dtype=np.float32) for key in episodes[0]}
-    write_whole(path, as_hdf5(columns))
+    contents = io.BytesIO()  # as h5py crashes when a write to the disk fails
+    with h5py.File(contents, "w") as file:
+        file.update(columns)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        Path(scratch, path.name).write_bytes(contents.getbuffer())
+        Path(scratch, path.name).replace(path)
 
 
 def export_path(dataset: minari.MinariDataset) -> Path:
@@ -61,14 +66,24 @@ def adopt(source: Path, target: Path) -> None:
             adopt(child, target / child.name)
 
 
+def download(task: str, folder: str) -> None:
+    """Minari takes the folder from its variable alone."""
+    before = os.environ.copy()
+    os.environ["MINARI_DATASETS_PATH"] = folder
+    try:
+        minari.load_dataset(task, download=True)
+    finally:
+        del os.environ["MINARI_DATASETS_PATH"]
+        os.environ.update(before)
+
+
 def load(task: str) -> minari.MinariDataset:
     """A download goes to a scratch folder first, as Minari would take a cut one for the dataset."""
     root = minari_folder()
     if not (root / task / "data").exists():
         root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".download-", dir=root) as scratch:
-            with patch.dict(os.environ, MINARI_DATASETS_PATH=scratch):
-                minari.load_dataset(task, download=True)
+            download(task, scratch)
             adopt(Path(scratch), root)
     try:
         return minari.load_dataset(task)

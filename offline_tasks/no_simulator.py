@@ -59,4 +59,6 @@ def from_file(dataset: str | Path | None) -> NoSimulator:
         shape, action_space = read(Path(dataset).expanduser())
         return NoSimulator(shape[1] if len(shape) > 1 else 1, action_space)
     except Exception as error:  # each reader has errors of its own
-        raise gym.error.Error(f"cannot read {dataset} as a dataset, such as tools/convert.py makes: {error}") from error
+        raise gym.error.Error(
+            f"cannot read {dataset} as a dataset, such as `plain-offline-rl convert` makes: {error}"
+        ) from error

@@ -16,7 +16,7 @@ COMMANDS = {  # the module of each, and what it does
     "export": ("exporting.export", "write a checkpoint's policy as ONNX"),
     "collect": ("collecting.collect", "roll out a policy, and write a dataset"),
     "save-buffer": ("collecting.save_buffer", "write the buffer of a run of td3.py as a dataset"),
-    "score-team": ("scoring.score_team", "score a checkpoint of maddpg.py against two baselines"),
+    "score-team": ("online_tasks.score_team", "score a checkpoint of maddpg.py against two baselines"),
 }
 
 

@@ -2,13 +2,14 @@
 
 import zipfile
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plain_offline_rl.aliases import Agent, Checkpoint, Script
+from plain_offline_rl.contract import Agent, Checkpoint, MakePolicy, Script
 from plain_offline_rl.errors import InputError, blame, require
 from plain_offline_rl.migrations import complete_checkpoint
 from plain_offline_rl.probes import check_probe
@@ -34,38 +35,29 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     raise InputError(f"{path} has format {version}, which needs a newer version of plain-offline-rl")
 
 
-def script_name(script: Script) -> str:
-    return Path(script.__file__).stem
-
-
-def load_checkpoint(script: Script, path: str | Path) -> Checkpoint:
-    """One that fits this script, and that gives the policy in it that was trained."""
-    checkpoint = load_weights(script, path)
-    check_probe(script, checkpoint, Path(path))
-    return checkpoint
-
-
-def load_weights(script: Script, path: str | Path) -> Checkpoint:
-    """One that fits this script."""
+def read_weights(path: str | Path, args_class: type, agent_class: type) -> Checkpoint:
+    """One that fits a script's `Args` and `Agent`."""
     checkpoint = read_checkpoint(path)
-    unknown = checkpoint["args"].keys() - vars(script.Args())
-    ours = script_name(script)
-    require(not unknown, f"{path} is from {checkpoint['script']}.py, with settings that {ours}.py lacks: {unknown}")
-    build_agent(script, checkpoint)
+    unknown = checkpoint["args"].keys() - vars(args_class())
+    require(not unknown, f"{path} is from {checkpoint['script']}.py, with settings that this script lacks: {unknown}")
+    build_agent(checkpoint, args_class, agent_class)
     return checkpoint
 
 
-def author_of(path: Path, fork: str | Path | None, only: str | None = None) -> Script:
-    """The given `fork`, or else the one of our scripts that wrote the checkpoint. It may have to be of `only` one."""
+def read_for_script(path: str | Path, args_class: type, agent_class: type, make_policy: MakePolicy) -> Checkpoint:
+    """A checkpoint of any release, in today's form. It must fit the script, and give the policy that was trained."""
+    checkpoint = read_weights(path, args_class, agent_class)
+    check_probe(make_policy(checkpoint), agent_class, checkpoint, Path(path))
+    return checkpoint
+
+
+def author_of(path: Path, fork: str | Path | ModuleType | None) -> Script:
+    """The given `fork`, or else the one of our scripts that wrote the checkpoint."""
     if fork:
-        script = import_script(find_script(fork))
-    else:
-        name = read_checkpoint(path)["script"]
-        require(name in SCRIPTS, f"{path} is from a fork: give the path of {name}.py as --script (in Python, script=)")
-        script = our_script(name)
-    fits = not only or only == getattr(script, "PAPER", None)
-    require(fits, f"this tool is for {only}.py and its forks, not for {script_name(script)}.py")
-    return script
+        return fork if isinstance(fork, ModuleType) else import_script(find_script(fork))
+    name = read_checkpoint(path)["script"]
+    require(name in SCRIPTS, f"{path} is from a fork: give the path of {name}.py as --script (in Python, script=)")
+    return our_script(name)
 
 
 def find_part(agent: Agent, path: str) -> Any:
@@ -79,11 +71,11 @@ def find_part(agent: Agent, path: str) -> Any:
 
 
 @torch.random.fork_rng(devices=[])
-def build_agent(script: Script, checkpoint: Checkpoint) -> Agent:
+def build_agent(checkpoint: Checkpoint, args_class: type, agent_class: type) -> Agent:
     """The checkpoint's agent on the CPU, with all its state."""
-    agent = script.Agent(checkpoint["shapes"], script.Args(**checkpoint["args"] | {"device": "cpu"}))
+    agent = agent_class(checkpoint["shapes"], args_class(**checkpoint["args"] | {"device": "cpu"}))
     misfits = RuntimeError, ValueError, LookupError, AttributeError
-    with blame(f"the checkpoint does not fit the agent of {script_name(script)}.py", misfits):
+    with blame("the checkpoint does not fit this script's agent", misfits):
         agent.load_state_dict(checkpoint["agent"])
         for path, state in checkpoint["optimizers"].items():
             find_part(agent, path).load_state_dict(state)

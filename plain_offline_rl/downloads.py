@@ -9,7 +9,9 @@ import h5py
 import requests
 from tqdm import tqdm
 
-from plain_offline_rl.aliases import Env
+from offline_tasks import TASKS, d4rl_cache
+from offline_tasks.facts import TaskFacts
+from plain_offline_rl.contract import Env
 from plain_offline_rl.errors import InputError, require
 from plain_offline_rl.files import atomic_write
 
@@ -37,21 +39,15 @@ def download(path: Path, hosts: list[str]) -> Path:
     raise InputError(f"could not download {' or '.join(failures)}. Get the file by hand and save it as {path}")
 
 
-def d4rl_cache() -> Path:
-    return Path(os.getenv("D4RL_DATASET_DIR", "~/.d4rl/datasets")).expanduser()
-
-
-def own_mirrors() -> list[str]:
-    return os.getenv("D4RL_MIRROR", "").split()
-
-
-def download_d4rl(url: str) -> Path:
-    host, name = url.replace("http:", "https:").rsplit("/", 1)
-    return download(d4rl_cache() / name, own_mirrors() or [host, D4RL_MIRROR])
-
-
-def official_dataset(env_id: str, env: Env) -> Path:
-    if "dataset_path" in env.metadata:
-        return Path(env.metadata["dataset_path"])
-    require("dataset_url" in env.metadata, f"--env {env_id} has no dataset of its own: give --dataset FILE")
-    return env.metadata.get("download", download_d4rl)(env.metadata["dataset_url"])
+def find_dataset(env_id: str, env: Env) -> Path:
+    """The task's official file, which is downloaded once into its benchmark's own cache."""
+    task: TaskFacts = env.metadata
+    if "dataset_path" in task:
+        return Path(task["dataset_path"])
+    url = task.get("dataset_url") or TASKS.get(env_id, {}).get("url", "")
+    require(url, f"--env {env_id} has no dataset of its own: give --dataset FILE")
+    host, name = url.rsplit("/", 1)
+    own_mirrors = os.getenv("D4RL_MIRROR", "").split()
+    if "dataset_cache" in task:  # a user's mirror may hold D4RL's files alone
+        return download(Path(task["dataset_cache"], name).expanduser(), [*own_mirrors, host, task["dataset_mirror"]])
+    return download(d4rl_cache() / name, own_mirrors or [host.replace("http:", "https:"), D4RL_MIRROR])

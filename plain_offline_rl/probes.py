@@ -1,42 +1,67 @@
 """A few actions that are stored with a checkpoint, to tell whether a script still gives its policy."""
 
-from contextlib import suppress
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from plain_offline_rl.aliases import Checkpoint, Row, Script
+from plain_offline_rl.contract import Checkpoint, Policy, Row
 from plain_offline_rl.errors import require
 
 ROWS = 8
 TOLERANCE = 1e-4  # of an action's range; other CPUs round differently
 
 
-@torch.random.fork_rng(devices=[])
-def act(script: Script, checkpoint: Checkpoint, inputs: torch.Tensor) -> torch.Tensor:
-    policy = script.make_policy(checkpoint)
-    torch.default_generator.manual_seed(0)  # for an actor that samples
-    if getattr(script.Agent, "has_memory", False):  # the rows are the steps of one episode, with a reward of 1 each
-        return torch.tensor(np.stack([policy(*step, 1.0) for step in zip(*inputs.numpy(), strict=True)]))
-    return torch.tensor(policy(*inputs.numpy()))
-
-
-def make_probe(script: Script, checkpoint: Checkpoint, step: int) -> Row | None:
-    """There is none for a policy that takes other inputs than observations, goals and rewards, or does not repeat."""
+@contextmanager
+def own_generators() -> Iterator[None]:
+    """An actor that samples draws the same numbers each time, and none of the run's."""
+    python_state = random.getstate()
     numpy_state = np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        np.random.seed(0)
+        random.seed(0)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+
+@own_generators()
+def act(policy: Policy, agent_class: type, inputs: torch.Tensor) -> torch.Tensor:
+    """`inputs` are observations, and then any goals. With memory, they are one episode's steps, and each is paid 1."""
+    if getattr(agent_class, "has_memory", False):
+        actions = []
+        memory = None
+        for obs in inputs[0].numpy():
+            ((action, memory),) = policy([(obs, 1.0, memory)])
+            actions.append(action)
+        return torch.tensor(np.stack(actions))
+    batch = inputs.transpose(0, 1) if len(inputs) > 1 else inputs[0]
+    return torch.tensor(policy(batch.numpy()))
+
+
+def random_inputs(agent_class: type, scaling: Row) -> torch.Tensor:
+    shape = 1 + getattr(agent_class, "takes_goals", False), ROWS, *scaling["obs_mean"].shape
+    return scaling["obs_mean"] + scaling["obs_std"] * torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+def make_probe(policy: Policy, agent_class: type, checkpoint: Checkpoint) -> Row | None:
+    """There is none for a policy that takes other inputs than ours do, or that does not repeat."""
+    inputs = random_inputs(agent_class, checkpoint["scaling"])
     try:
-        with suppress(Exception):
-            scaling = checkpoint["scaling"]
-            shape = 1 + getattr(script.Agent, "takes_goals", False), ROWS, len(scaling["obs_mean"])
-            spread = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-            inputs = scaling["obs_mean"] + scaling["obs_std"] * spread
-            actions = act(script, checkpoint, inputs)
-            if actions.equal(act(script, checkpoint, inputs)):
-                return {"step": step, "inputs": inputs, "actions": actions}
+        actions = act(policy, agent_class, inputs)
+    except (TypeError, ValueError, RuntimeError, LookupError) as error:
+        warnings.warn(f"the checkpoints store no actions, as the policy fails on a batch of observations: {error!r}")
         return None
-    finally:
-        np.random.set_state(numpy_state)
+    if not actions.equal(act(policy, agent_class, inputs)):
+        return None
+    return {"step": checkpoint["evals"][-1]["step"], "inputs": inputs, "actions": actions}
 
 
 def current_probe(checkpoint: Checkpoint) -> Row | None:
@@ -45,11 +70,12 @@ def current_probe(checkpoint: Checkpoint) -> Row | None:
     return probe if probe and probe["step"] == checkpoint["evals"][-1]["step"] else None
 
 
-def check_probe(script: Script, checkpoint: Checkpoint, path: Path) -> None:
+def check_probe(policy: Policy, agent_class: type, checkpoint: Checkpoint, path: Path) -> None:
     if probe := current_probe(checkpoint):
         scaling = checkpoint["scaling"]
         allowed = TOLERANCE * scaling["action_radius"] + 1e-6 * scaling["action_center"].abs()
-        same = (act(script, checkpoint, probe["inputs"]) - probe["actions"]).abs() <= allowed
+        actions = act(policy, agent_class, probe["inputs"])
+        same = actions.shape == probe["actions"].shape and ((actions - probe["actions"]).abs() <= allowed).all()
         source = checkpoint["parts"][-1]["source"]
-        complaint = f"{Path(script.__file__).name} gives other actions than the script that trained {path}"
-        require(same.all(), f"{complaint}. Undo the edit, or copy the run's own {source} over it")
+        complaint = f"this script gives other actions than the one that trained {path}"
+        require(same, f"{complaint}. Undo the edit, or copy the run's own {source} over it")

@@ -12,6 +12,7 @@ OUR_PACKAGES = "plain_offline_rl", "offline_tasks"
 
 
 class Source(NamedTuple):
+    path: Path
     contents: bytes
     imports: str  # the version of the files that it imports, or nothing if there are none
 
@@ -39,12 +40,21 @@ def imported_files(path: Path, root: Path) -> Iterator[Path]:
                 yield from (file for file in files if words[0] not in OUR_PACKAGES and file.is_file())
 
 
-def read_source(script: Path) -> Source:
+def own_files(script: Path) -> list[Path]:
+    """The script, and then all that it imports from its own folder, directly or not."""
     found = [script.resolve()]
-    versions = []
     for path in found:  # which grows
         with suppress(SyntaxError):
             found += sorted({*imported_files(path, found[0].parent)} - {*found})
-            versions.append(code_version(path.read_bytes()))
-    imports = hashlib.sha256(" ".join(versions[1:]).encode()).hexdigest()[:8] if versions[1:] else ""
-    return Source(script.read_bytes(), imports)
+    return found
+
+
+def read_source(script: str | Path) -> Source:
+    """The script's text and the version of its imports, as they are now, for the run's records."""
+    path = Path(script)
+    versions = []
+    for imported in own_files(path)[1:]:
+        with suppress(SyntaxError):
+            versions.append(code_version(imported.read_bytes()))
+    imports = hashlib.sha256(" ".join(versions).encode()).hexdigest()[:8] if versions else ""
+    return Source(path, path.read_bytes(), imports)

@@ -28,7 +28,6 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:1")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.setenv("WANDB_MODE", "disabled")  # faster; the tests of tracking remove it
-    monkeypatch.setenv("OFFLINE_RL_EVALUATE_BESIDE", "0")  # which would otherwise depend on the machine's load
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))  # for goal_hopper and toys
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
@@ -57,8 +56,8 @@ def script(request, monkeypatch):
     if hasattr(module.Agent, "takes_goals"):
         make_env = module.make_env
 
-        def or_hopper(env_id, render_mode=None):
-            return GoalHopper(render_mode) if env_id == module.Args.env else make_env(env_id, render_mode)
+        def or_hopper(env_id, render_mode=None, dataset=None):
+            return GoalHopper(render_mode) if env_id == module.Args.env else make_env(env_id, render_mode, dataset)
 
         monkeypatch.setattr(module, "make_env", or_hopper)
     return module
@@ -83,7 +82,7 @@ def release(tmp_path_factory):
 @pytest.fixture
 def alone(script, monkeypatch):
     """The script, as if the project were not installed."""
-    monkeypatch.setattr(script, "extras", None)
+    monkeypatch.setattr(script, "HAS_ADDONS", False)
     return script
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 
+import td3_bc
 from plain_offline_rl.scripts import SCRIPTS
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -40,6 +41,12 @@ def train(script, *flags, folder="run"):
     """A tiny run in this process. Later flags override earlier ones. Gives the last checkpoint."""
     script.main([*tiny(script), f"--run-dir={folder}", *map(str, flags)])
     return read_checkpoint(Path(folder, "last.pt"))
+
+
+def evaluate(policy, envs, seed=0, episodes=None):
+    """By the scripts' own evaluation, with one episode in each environment unless there are more."""
+    args = td3_bc.Args(seed=seed, eval_episodes=episodes or len(envs))
+    return td3_bc.evaluate(lambda obs: policy(np.array(obs)), envs, args)
 
 
 def interruption():

@@ -24,6 +24,7 @@ from helpers import (
     train,
     write,
 )
+from plain_offline_rl.training.own_tasks import action_units
 
 SCRIPTS = ["td3_bc"]
 
@@ -31,7 +32,7 @@ SCRIPTS = ["td3_bc"]
 @pytest.mark.only(*STANDALONE)
 def test_a_script_alone_gives_the_run_that_it_gives_with_the_package(script, monkeypatch):
     expected = train(script, folder="with")
-    monkeypatch.setattr(script, "extras", None)
+    monkeypatch.setattr(script, "HAS_ADDONS", False)
     assert_same_run(train(script), expected)
 
 
@@ -49,8 +50,8 @@ def test_a_copy_in_an_empty_folder_trains_and_is_tracked(script, monkeypatch):
 def test_a_run_resumes_exactly_with_or_without_the_package(script, monkeypatch):
     flags = ["--max-timesteps", 40, "--resume"]
     whole = train(script, *flags, folder="whole")
-    for extras, step in [(None, 15), (script.extras, 25), (None, 35)]:
-        monkeypatch.setattr(script, "extras", extras)
+    for has_addons, step in [(False, 15), (True, 25), (False, 35)]:
+        monkeypatch.setattr(script, "HAS_ADDONS", has_addons)
         with stopping_at(script, step):
             train(script, *flags)
     assert "--seed 0" in refusal(script, *TINY, "--run-dir=run", *flags, "--seed=1")
@@ -78,7 +79,7 @@ def test_what_needs_the_package_is_refused_in_one_line(alone, flags):
 
 
 def test_gciql_alone_says_what_it_needs(monkeypatch):
-    monkeypatch.setattr(gciql, "extras", None)
+    monkeypatch.setattr(gciql, "HAS_ADDONS", False)
     assert "needs plain-offline-rl" in refusal(gciql, "--dataset", DEMO)
 
 
@@ -88,7 +89,7 @@ def test_no_action_leaves_the_tasks_range(alone):
     rng = np.random.default_rng(0)
     for _ in range(50):
         low, high = np.sort(rng.normal(size=(2, 3)) * 10.0 ** rng.integers(-3, 6), 0).astype(np.float32)
-        checkpoint["scaling"] = alone.find_scaling(spaces(low=low, high=high))
+        checkpoint["scaling"] = checkpoint["scaling"] | action_units(spaces(low=low, high=high).action_space)
         actions = alone.make_policy(checkpoint)(torch.randn(20, 11).numpy())
         assert (low <= actions).all()
         assert (actions <= high).all()

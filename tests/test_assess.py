@@ -14,9 +14,11 @@ import td3_bc
 from demo.pendulum_log import control
 from helpers import DATA, DEMO, ROOT, read_checkpoint, refusal, train, write
 from plain_offline_rl import __main__ as command
-from plain_offline_rl.assessing import assess, checks, fqe, support, verdicts
+from plain_offline_rl.assessing import action_checks as checks
+from plain_offline_rl.assessing import assess, fqe, verdicts
 from plain_offline_rl.assessing.candidates import act, distinct_checkpoints, the_logger, thin
-from plain_offline_rl.assessing.log import read_log
+from plain_offline_rl.assessing.log_sample import read_log
+from plain_offline_rl.logs import exploration as support
 
 QUICK = ["--discount=0.5", "--updates=300"]
 HOPPER_RUN = DATA / "run_folders/format1/td3_bc"

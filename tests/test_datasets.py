@@ -11,7 +11,7 @@ import hdf5plugin
 import numpy as np
 import pytest
 
-from helpers import TINY, python, random_columns, refusal, spaces, write
+from helpers import TINY, load_tensors, python, random_columns, refusal, spaces, write
 from plain_offline_rl.tasks import datasets
 
 SCRIPTS = ["td3_bc"]
@@ -72,7 +72,8 @@ def test_actions_out_of_range_get_a_warning_and_stay(script):
     columns = random_columns()
     columns["actions"][0, 0] = 1.5
     with pytest.warns(UserWarning, match="outside the task's range"):
-        assert script.load_dataset(write("data.npz", columns), spaces())["actions"][0, 0] == 1.5
+        data, _ = load_tensors(script, write("data.npz", columns), script.Args())
+    assert data["actions"][0, 0] == 1.5
 
 
 def recast(columns, dtype, keys=None):
@@ -124,15 +125,15 @@ def with_value(columns, key, row, value):
 FAULTS = {
     "no key 'rewards'": lambda c: rename(c, rewards="reward"),
     "no key 'terminals'": lambda c: rename(c, terminals="flags"),
-    "actions: has shape (59, 3), but the task needs (60, 3)": lambda c: c | {"actions": c["actions"][1:]},
+    "actions: has shape (59, 3), but there are 60 rewards": lambda c: c | {"actions": c["actions"][1:]},
     "has no rows": lambda c: {key: column[:0] for key, column in c.items()},
     "no row has a next observation": lambda c: {key: column[:1] for key, column in c.items()},
     "observations: NaN or infinity in row 17": lambda c: with_value(c, "observations", (17, 4), np.nan),
-    "rewards: NaN or infinity in row 59": lambda c: with_value(c, "rewards", 59, -np.inf),
+    "rewards: NaN or infinity in row 58": lambda c: with_value(c, "rewards", 58, -np.inf),
     "actions: NaN or infinity in row 3": lambda c: with_value(c, "actions", 3, 1e300),
     "timeouts: NaN or infinity in row 0": lambda c: with_value(c, "timeouts", 0, np.nan),
-    "actions: has shape (60, 2), but the task needs (60, 3)": lambda c: c | {"actions": c["actions"][:, :2]},
-    "rewards: has shape (60, 3), but the task needs (60,)": lambda c: c | {"rewards": c["actions"]},
+    "actions: a row has shape (2,), but the task needs (3,)": lambda c: c | {"actions": c["actions"][:, :2]},
+    "rewards: has shape (60, 3), but needs one number for each row": lambda c: c | {"rewards": c["actions"]},
     "rewards: Cannot cast": lambda c: c | {"rewards": np.full(60, b"1")},
 }
 

@@ -78,11 +78,12 @@ def test_the_mirror_is_tried_when_the_official_host_fails(either, hosts, failure
     assert path.read_bytes() == DEMO.read_bytes()
 
 
-def test_when_all_sources_fail_the_error_says_what_to_do(either, hosts, tmp_path):
+def test_when_all_sources_fail_the_error_says_what_to_do(either, hosts, tmp_path, capsys):
     hosts(FAILURES["error page"], FAILURES["cut connection"])
     message = refusal(either, *SMALL)
     assert f"save it as {tmp_path / 'cache/hopper_medium-v2.hdf5'}" in message
-    assert all(source in message for source in SOURCES) or not either.extras
+    printed = capsys.readouterr().out
+    assert all(source.rpartition("/")[0] in printed for source in SOURCES)
     assert not list((tmp_path / "cache").iterdir())
 
 

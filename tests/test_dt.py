@@ -1,7 +1,6 @@
 """Decision Transformer, and every way of running a policy with memory."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -30,7 +29,7 @@ from helpers import (
 from plain_offline_rl.assessing import assess
 from plain_offline_rl.collecting import collect
 from plain_offline_rl.exporting import export
-from plain_offline_rl.scoring import episodes
+from plain_offline_rl.results import describe
 from recipes import fork
 
 SCRIPTS = ["dt"]
@@ -159,19 +158,17 @@ def test_acting_step_by_step_is_the_training_forward_pass():
         torch.testing.assert_close(action, actor.predict(*window, rows >= 0)[:, -1], rtol=0, atol=1e-5)
 
 
-def test_episodes_side_by_side_are_those_played_one_at_a_time(path, monkeypatch):
+def test_episodes_side_by_side_are_those_played_one_at_a_time(path):
     policy = dt.load_policy(path)
     lengths = [9, 5, 12, 7]
     envs = [*map(hopper, lengths)]
     returns = [play(policy, env, seed)[1] for seed, env in enumerate(envs)]
-    waiting = iter(envs)
-    monkeypatch.setattr(dt, "make_task", lambda _: next(waiting))
-    results = [dt.evaluate(policy, replace(policy.actor.args, eval_episodes=4)), episodes.evaluate(policy, envs, 0)]
-    envs[0].metadata["at_once"] = 3
-    for result in [*results, episodes.evaluate(policy, envs, 0)]:
-        assert result["episode_length"] == np.mean(lengths)
-        assert result["return_mean"] == pytest.approx(np.mean(returns), abs=1e-5)
-        assert result["return_std"] == pytest.approx(np.std(returns), abs=1e-5)
+    args = dt.Args(eval_episodes=4)
+    shown = [*map(dt.WithMemory, envs)]
+    result = dt.evaluate(dt.make_policy(dt.load_checkpoint(path)), shown, args)
+    assert result["episode_length"] == np.mean(lengths)
+    assert result["return_mean"] == pytest.approx(np.mean(returns), abs=1e-5)
+    assert result["return_std"] == pytest.approx(np.std(returns), abs=1e-5)
 
 
 def test_a_batch_of_another_size_needs_a_reset(path):
@@ -206,7 +203,7 @@ def test_collect_feeds_the_rewards_and_starts_each_episode_afresh(path):
 
 
 def test_evaluate_repeats_the_runs_score_and_obeys_another_target(path, capsys):
-    score = episodes.describe(read_checkpoint(path)["evals"][-1])
+    score = describe(read_checkpoint(path)["evals"][-1])
     dt.main(["--evaluate", str(path)])
     assert score in capsys.readouterr().out
     dt.main(["--evaluate", str(path), "--target-return=-30"])
@@ -214,8 +211,8 @@ def test_evaluate_repeats_the_runs_score_and_obeys_another_target(path, capsys):
 
 
 def test_a_video_shows_the_first_episode(path, monkeypatch):
-    monkeypatch.setattr("plain_offline_rl.scoring.checkpoint.check_renderer", lambda _: None)
-    monkeypatch.setattr("plain_offline_rl.scoring.checkpoint.renew_renderer", lambda: None)
+    monkeypatch.setattr("plain_offline_rl.scoring.video.check_renderer", lambda _: None)
+    monkeypatch.setattr("plain_offline_rl.scoring.video.renew_renderer", lambda: None)
     monkeypatch.setattr(dt.D4RLPhysics, "render", lambda _: np.zeros((8, 8, 3), np.uint8))
     monkeypatch.setenv("MUJOCO_GL", "osmesa")
     dt.main(["--evaluate", str(path), "--capture-video"])

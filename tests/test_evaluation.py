@@ -10,6 +10,7 @@ import torch
 from helpers import (
     DEMO,
     OFFLINE,
+    evaluate,
     python,
     random_columns,
     read_checkpoint,
@@ -20,7 +21,8 @@ from helpers import (
     write,
 )
 from plain_offline_rl.errors import InputError
-from plain_offline_rl.scoring import episodes
+from plain_offline_rl.results import describe
+from plain_offline_rl.tasks.envs import Playable
 
 SCRIPTS = ["td3_bc"]
 
@@ -46,7 +48,7 @@ class Countdown(gym.Env):
 def test_episodes_side_by_side_equal_episodes_one_at_a_time():
     envs, batches, returns = [Countdown(3), Countdown(9), Countdown(5)], [], []
     envs[0].metadata = {"reference_scores": (-1, 3)}
-    result = episodes.evaluate(lambda obs: batches.append(len(obs)) or 2 * obs, envs, 0)
+    result = evaluate(lambda obs: batches.append(len(obs)) or 2 * obs, envs, 0)
     for seed, env in enumerate(envs):
         obs, _ = env.reset(seed=seed)
         returns.append(0)
@@ -61,44 +63,43 @@ def test_episodes_side_by_side_equal_episodes_one_at_a_time():
 
 def test_episodes_that_take_turns_equal_episodes_side_by_side(script, monkeypatch):
     args = script.Args(env="Pendulum-v1", eval_episodes=7)
-    expected = episodes.evaluate(lambda obs: obs[:, :1], episodes.make_envs(script, args), 4)
+    expected = evaluate(lambda obs: obs[:, :1], script.make_envs(args), 4)
     monkeypatch.setitem(gym.make("Pendulum-v1").metadata, "at_once", 3)
-    episodes.KEPT.clear()
-    envs = episodes.make_envs(script, args)
-    assert (len(envs), len(set(envs))) == (7, 3)
-    assert episodes.evaluate(lambda obs: obs[:, :1], envs, 4) == expected
+    envs = script.make_envs(args)
+    assert len(envs) == 3
+    assert evaluate(lambda obs: obs[:, :1], envs, 4, episodes=7) == expected
 
 
-@pytest.mark.parametrize(("scores", "best"), [((0.0, 20.0), "second"), ((None, None), "first")])
-def test_the_best_evaluation_has_the_best_score_or_else_the_best_return(script, scores, best):
-    evals = []
-    for name, mean, score in zip(("first", "second"), (-5.0, -9.0), scores, strict=True):
-        Path("last.pt").write_text(name)
-        evals.append({"return_mean": mean, "normalized_score": score})
-        script.write_results(Path(), evals)
-    assert Path("best.pt").read_text() == best
+@pytest.mark.parametrize(("scores", "best"), [((0.0, 20.0), 10), ((None, None), 0)])
+def test_the_best_evaluation_has_the_best_score_or_else_the_best_return(either, monkeypatch, scores, best):
+    results = iter(
+        {"return_mean": mean, "return_std": 0, "normalized_score": score}
+        for mean, score in zip((-5.0, -9.0), scores, strict=True)
+    )
+    monkeypatch.setattr(either, "evaluate", lambda *_: next(results))
+    train(either, "--max-timesteps", 10)
+    assert read_checkpoint("run/best.pt")["evals"][-1]["step"] == best
 
 
-def test_the_script_and_the_package_score_locomotion_alike(script):
-    args = script.Args(env="walker2d-medium-v2", eval_episodes=3, seed=5)
-
+def test_the_scripts_robot_scores_as_the_packages_does(script):
     def policy(obs):
         return np.tanh(obs[:, :6]) + 0.1 * torch.randn(()).item()
 
-    assert script.evaluate(policy, args) == episodes.evaluate(policy, episodes.make_envs(script, args), args.seed)
+    ours, packages = ([script.make_env(f"{prefix}walker2d-medium-v2") for _ in range(3)] for prefix in ("", "d4rl/"))
+    assert evaluate(policy, ours, 5) == evaluate(policy, packages, 5)
 
 
 def test_a_task_that_promises_goals_must_give_them():
     env = Homemade()
     env.metadata = {"goals": True}
     with pytest.raises(InputError, match="whole observation"):
-        episodes.reset(env, 0, 0)
+        Playable(env).reset(seed=0)
 
 
 def test_a_seed_keeps_its_start_states_and_shares_none():
     envs = [Countdown(1) for _ in range(150)]
     for seed in (0, 1, 2, 0):
-        episodes.evaluate(lambda obs: obs, envs, seed)
+        evaluate(lambda obs: obs, envs, seed)
     starts = np.array([env.starts for env in envs])
     assert np.array_equal(starts[:, 0], starts[:, 3])
     assert len(np.unique(starts)) == 450
@@ -116,7 +117,7 @@ def test_evaluate_repeats_the_runs_score_without_the_dataset(script, capsys):
     Path("data.hdf5").unlink()
     capsys.readouterr()
     script.main(["--evaluate", "run/last.pt"])
-    assert f"hopper-medium-v2, 2 episodes: {episodes.describe(last)}" in capsys.readouterr().out
+    assert f"hopper-medium-v2, 2 episodes: {describe(last)}" in capsys.readouterr().out
     script.main(["--evaluate", "run/last.pt", "--env", "Hopper-v5", "--eval-episodes", "3"])
     assert "Hopper-v5, 3 episodes" in capsys.readouterr().out
     assert "(17, 6)" in refusal(script, "--evaluate", "run/last.pt", "--env", "walker2d-medium-v2")
@@ -126,7 +127,7 @@ def test_evaluate_repeats_the_runs_score_without_the_dataset(script, capsys):
 def test_a_new_process_gets_the_same_actions(script):
     train(script, "--normalize", True)
     inputs = with_goal(script, np.linspace(-1, 1, 22).reshape(2, 11))
-    policy = script.make_policy(read_checkpoint("run/last.pt"))
+    policy = script.load_policy("run/last.pt")
 
     def act(*inputs):
         torch.manual_seed(0)  # FQL samples
@@ -164,10 +165,14 @@ def test_a_homemade_environment_trains_with_any_seed(script):
     data = write("data.npz", random_columns(obs_dim=1, action_dim=1))
     assert train(script, "--env", "Homemade-v0", "--dataset", data, "--seed", 7)["evals"][-1]["return_mean"] == 5
     assert "cannot render" in refusal(script, "--evaluate", "run/last.pt", "--capture-video")
-    starts = [episodes.reset(Homemade(), seed, episode)[0].item() for seed in (0, 1, 2, 1) for episode in range(10)]
+    starts = [
+        Playable(Homemade()).reset(seed=(seed << 32) + episode)[0].item()
+        for seed in (0, 1, 2, 1)
+        for episode in range(10)
+    ]
     assert len(set(starts)) == 30
 
 
 def test_an_episode_that_never_ends_is_cut():
     with pytest.warns(UserWarning, match="max_episode_steps"):
-        assert episodes.evaluate(lambda obs: obs, [Homemade()], 0)["episode_length"] == 100_000
+        assert evaluate(lambda obs: obs, [Playable(Homemade())], 0)["episode_length"] == 100_000

@@ -14,6 +14,7 @@ import td3_bc
 from helpers import DATA, random_columns, refusal, train, write
 from plain_offline_rl.exporting import export
 from plain_offline_rl.files import as_hdf5
+from plain_offline_rl.scripts import import_script
 from recipes import fork
 
 OUT = ["--out", "policy.onnx"]
@@ -49,7 +50,7 @@ def test_noise_and_goals_are_inputs(script):
         expected = script.make_policy(checkpoint)(obs)
     else:
         inputs = {"goals": goals}
-        expected = script.make_policy(checkpoint)(obs, goals)
+        expected = script.load_policy("run/last.pt")(obs, goals)
     (actions,) = onnxruntime.InferenceSession("policy.onnx").run(["actions"], {"observations": obs, **inputs})
     np.testing.assert_allclose(actions, expected, rtol=0, atol=1e-5)
 
@@ -96,3 +97,36 @@ def test_the_file_has_the_names_and_limits_and_never_leaves_them(capfd):
     for actions in (session.run(None, {"observations": obs})[0], td3_bc.load_policy("run/last.pt")(obs)):
         np.testing.assert_array_equal(actions.astype(float).clip(facts["action_low"], facts["action_high"]), actions)
         assert actions[:, 1].min() == pytest.approx(0.1) or actions[:, 1].max() == pytest.approx(0.7)
+
+
+SAMPLING = """
+class Actor(nn.Module):
+    memory_shape = (1,)
+    noise_shape = (2, 3)
+
+    def __init__(self, *_):
+        super().__init__()
+        self.net = nn.Linear(11, 3)
+
+    def calibrate(self, data):
+        pass
+
+    def forward(self, obs, reward, memory, noise=None):
+        noise = torch.randn(len(obs), 2, 3) if noise is None else noise
+        return (self.net(obs) + noise.sum(1) + memory).tanh(), memory + reward[:, None]
+
+
+Agent.update = lambda *_: {}
+
+
+"""
+
+
+@pytest.mark.only("dt")
+def test_an_actor_with_memory_may_take_noise_of_its_own_shape(script):
+    source = Path(script.__file__).read_text(encoding="utf-8")
+    Path("mine.py").write_text(source.replace("def fit(", SAMPLING + "def fit("), encoding="utf-8")
+    train(import_script(Path("mine.py")))
+    export.main(["run/last.pt", "--script", "mine.py", *OUT])
+    inputs = {each.name: each.shape[1:] for each in onnxruntime.InferenceSession("policy.onnx").get_inputs()}
+    assert inputs == {"observations": [11], "rewards": [], "memory": [1], "noise": [2, 3]}

@@ -1,13 +1,16 @@
 """The recipes of docs/forking.md work as written."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
 import td3_bc
 from helpers import (
+    MARKER,
     TINY,
     assert_same_run,
     make_agent,
@@ -17,6 +20,7 @@ from helpers import (
     stopping_at,
     train,
 )
+from plain_offline_rl.exporting import export
 from plain_offline_rl.fast_update.linear import FusibleLinear
 from plain_offline_rl.training.speed import BFloat16Linear
 from recipes import RECIPES, fork
@@ -127,3 +131,36 @@ def test_a_layer_may_have_no_bias(layer):
     torch.nn.init.ones_(layer.weight)
     for forward in (layer, torch.compile(layer, backend="eager", fullgraph=True)):
         torch.testing.assert_close(forward(torch.tensor([1.0, 2.0])), torch.tensor([3.0]))
+
+
+def test_a_chunk_never_crosses_an_episodes_end_and_sums_its_rewards():
+    mine, rows = fork(RECIPES["Chunks of actions"]), torch.arange(6.0)
+    data = dict.fromkeys(["observations", "next_observations", "rewards"], rows) | {"actions": rows[:, None]}
+    data |= {"terminals": rows == 2, "episode_ends": (rows == 2) | (rows == 5)}
+    data = mine.prepare(data, mine.Args(chunk=2, discount=0.5, device="cpu"))
+    assert data["actions"].squeeze(-1).tolist() == [[0, 1], [1, 2], [3, 4], [4, 5]]
+    assert data["rewards"].tolist() == [0.5, 2, 5, 6.5]
+    assert data["next_observations"].tolist() == [1, 2, 4, 5]
+    assert data["terminals"].tolist() == [0, 1, 0, 0]
+
+
+def test_a_fork_that_acts_in_chunks_plays_each_to_its_end_and_exports():
+    mine = fork(RECIPES["Chunks of actions"])
+    below = [Path(script.__file__).read_text(encoding="utf-8").split(MARKER)[1] for script in (mine, td3_bc)]
+    assert below[0] == below[1]
+    last = train(mine, "--eval-episodes", 1)
+    policy = mine.load_policy("run/last.pt")
+    env = mine.make_env("hopper-medium-v2")
+    obs, _ = env.reset(seed=0)
+    rewards, queue, over = [], [], False
+    while not over:
+        queue = queue or list(policy(obs))
+        obs, reward, over, *_ = env.step(queue.pop(0))
+        rewards.append(reward)
+    assert last["evals"][-1]["return_mean"] == pytest.approx(sum(rewards))
+
+    export.main(["run/last.pt", "--script", "mine.py", "--out", "policy.onnx"])
+    batch = np.random.default_rng(0).normal(size=(5, 11)).astype(np.float32)
+    (chunks,) = onnxruntime.InferenceSession("policy.onnx").run(["actions"], {"observations": batch})
+    assert chunks.shape == (5, 4, 3)
+    np.testing.assert_allclose(chunks, policy(batch), atol=1e-5)

@@ -8,7 +8,7 @@ import her
 import toys
 from acting import run_tiny, stored_rows
 from helpers import assert_same_run, refusal
-from plain_offline_rl.tasks import goal_inputs
+from plain_offline_rl.online_tasks import goal_inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Overriding environment")
 

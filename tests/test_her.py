@@ -121,11 +121,13 @@ def test_exploration_mixes_noise_and_uniform_actions():
 def test_success_counts_on_the_last_step_alone():
     steps = iter(range(40))
 
-    def passing(obs):
+    def passing(batch):
+        (obs,) = batch
         towards = (4 * (obs[3:] - obs[:3])).clip(-1, 1)
-        return towards if next(steps) < 30 else -np.sign(obs[3:])
+        return [towards if next(steps) < 30 else -np.sign(obs[3:])]
 
-    result = her.evaluate(passing, her.Args(env="toys:Reach-v0", max_episode_steps=40, eval_episodes=1))
+    args = her.Args(env="toys:Reach-v0", max_episode_steps=40, eval_episodes=1)
+    result = her.evaluate(passing, her.make_envs(args), args)
     assert (result["return_mean"] > -30, result["success_rate"]) == (True, 0)
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import td3_bc
 from helpers import ROOT, TINY, read_evals, refusal, train, wait_for
-from plain_offline_rl.training.records import own
+from plain_offline_rl.training.run_folder import own
 
 SCRIPTS = ["td3_bc"]
 RESUME = [*TINY, "--run-dir", "run", "--resume"]

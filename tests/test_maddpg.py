@@ -16,7 +16,7 @@ from acting import run, run_tiny, stored_rows
 from helpers import assert_same_run, read_evals, refusal
 from plain_offline_rl.collecting import collect
 from plain_offline_rl.exporting import export
-from plain_offline_rl.scoring import score_team
+from plain_offline_rl.online_tasks import score_team
 
 
 def make_agent(env="simple_speaker_listener_v4", **settings):

@@ -14,10 +14,9 @@ import pytest
 import gciql
 import iql
 import td3_bc
-from helpers import SMALL, TINY, answer, read_evals, refusal, train, write
+from helpers import SMALL, TINY, answer, evaluate, read_evals, refusal, train, write
 from offline_tasks import ogbench_tasks
 from plain_offline_rl.collecting import collect
-from plain_offline_rl.scoring import episodes
 
 MAZE = "pointmaze-medium-navigate-v0"
 SINGLE = "pointmaze-medium-navigate-singletask-task1-v0"
@@ -59,8 +58,7 @@ def test_a_file_with_other_flags_is_not_taken_for_ogbenchs(columns):
 
 
 def test_an_evaluation_needs_only_five_simulators():
-    envs = episodes.make_envs(gciql, gciql.Args())
-    assert (len(envs), len(set(envs))) == (250, 5)
+    assert len(gciql.make_envs(gciql.Args())) == 5
 
 
 def test_the_oracle_follows_its_seed_and_crosses_the_maze(columns):
@@ -101,7 +99,8 @@ def test_the_users_mirror_the_official_host_and_its_mirror_are_tried_in_turn(ser
     urls, asked = zip(*(serve(answer(body, 200 if i >= working else 503)) for i in range(3)), strict=True)
     monkeypatch.setenv("D4RL_MIRROR", urls[0])
     monkeypatch.setattr(ogbench_tasks, "MIRROR", urls[2])
-    assert ogbench_tasks.download(f"{urls[1]}/{MAZE}.npz").read_bytes() == body
+    monkeypatch.setattr("ogbench.utils.DATASET_URL", urls[1])
+    assert gciql.find_dataset(gciql.Args(), gciql.make_env(MAZE)).read_bytes() == body
     assert list(asked) == [[f"/{MAZE}.npz"] * (i <= working) for i in range(3)]
 
 
@@ -113,16 +112,17 @@ def test_on_a_python_without_ogbenchs_wheels_the_error_names_one_with_them(monke
 
 
 def test_the_score_is_the_share_of_the_five_goals_that_are_reached():
-    envs = [gciql.make_env(MAZE) for _ in range(5)]
+    envs = gciql.make_envs(gciql.Args())
     maze = gciql.make_env(MAZE).unwrapped
 
-    def oracle(observations, goals):
+    def oracle(pairs):
         """It tries only for the goals in the maze's upper half."""
+        observations, goals = pairs.swapaxes(0, 1)
         steps = [maze.get_oracle_subgoal(xy, goal)[0] for xy, goal in zip(observations, goals, strict=True)]
         near = np.linalg.norm(goals - observations, axis=1, keepdims=True) < 3
         return np.clip(np.where(near, goals, steps) - observations, -1, 1) * (goals[:, 1:] > 10)
 
-    result = episodes.evaluate(oracle, envs, 3)
+    result = evaluate(oracle, envs, 3)
     assert [env.unwrapped.cur_task_id for env in envs] == [1, 2, 3, 4, 5]
     tried = sum(task["goal_xy"][1] > 10 for task in maze.task_infos)
     assert 0 < tried < 5
@@ -135,7 +135,8 @@ def test_an_episode_follows_its_seed_and_leaves_numpys_generator_alone(task):
 
     def episode(seed, outer):
         np.random.seed(outer)
-        inputs = episodes.reset(env, seed, 2)
+        first, info = env.reset(seed=(seed << 32) + 2)
+        inputs = first, info.get("goal", first)
         obs, *_ = env.step(np.full(env.action_space.shape, 0.5))
         assert np.random.rand() == np.random.RandomState(outer).rand()
         return np.concatenate([*inputs, obs])
@@ -151,9 +152,9 @@ def test_an_episode_follows_its_seed_and_leaves_numpys_generator_alone(task):
         (gciql, "visual-antmaze-medium-navigate-v0", "images"),
         (gciql, "powderworld-easy-play-v0", "images"),
         (gciql, "pointmaze-medium-navigate-oraclerep-v0", f"oraclerep-v0: its goals .* use {MAZE}"),
-        (gciql, SINGLE, "sets goals"),
-        (gciql, "hopper-medium-v2", "sets goals"),
-        (td3_bc, MAZE, "needs gciql.py"),
+        (gciql, SINGLE, "sets no goals"),
+        (gciql, "hopper-medium-v2", "sets no goals"),
+        (td3_bc, MAZE, "for gciql.py"),
         (gciql, "pointmaze-tiny-navigate-v0", "pointmaze-tiny"),
     ],
 )

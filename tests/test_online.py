@@ -17,6 +17,7 @@ from helpers import (
     DATA,
     ONLINE,
     assert_same_run,
+    evaluate,
     python,
     python_alone,
     read_checkpoint,
@@ -24,9 +25,9 @@ from helpers import (
     refusal,
     same_weights,
 )
-from measuring.checks import CHECKS, Check
+from measuring.online_runs import CHECKS, Check
 from plain_offline_rl.reporting import report
-from plain_offline_rl.scoring.episodes import describe
+from plain_offline_rl.results import describe
 from plain_offline_rl.scripts import our_script
 from plain_offline_rl.sweeping import sweep
 
@@ -52,7 +53,7 @@ def test_a_stored_run_of_format_1_scores_as_it_did_and_goes_on(script):
     shutil.copytree(DATA / f"online/format1/{script.PAPER}", "run")
     stored = read_checkpoint("run/last.pt")
     args = script.Args(**stored["args"])
-    result = script.evaluate(script.load_policy("run/last.pt"), args)
+    result = script.evaluate(script.load_policy("run/last.pt"), script.make_envs(args), args)
     assert result["return_mean"] == pytest.approx(stored["evals"][-1]["return_mean"], rel=1e-3)
     evals = run_tiny(script, "--hidden-sizes 4 --max-timesteps 50 --resume")["evals"]
     assert (evals[:-1], evals[-1]["step"]) == (stored["evals"], 50)
@@ -117,7 +118,7 @@ def test_a_task_of_the_wrong_kind_gets_the_right_scripts_name(script):
     own = "td3.py" if script.PAPER == "iql_finetune" else f"{script.PAPER}.py"
     for name in KINDS.keys() - {own}:
         for env in KINDS[name]:
-            assert f"for {name}" in refusal(script, "--env", env)
+            assert f" {name}. Here" in refusal(script, "--env", env)
     for unknown in ("Pendulun-v1", "nowhere:Task-v0", "nowhere:parallel_env", "none"):
         assert unknown in refusal(script, "--env", unknown)
 
@@ -203,7 +204,7 @@ def test_training_and_evaluation_start_from_different_states():
         evaluated.extend(row.tobytes() for row in obs)
         return obs[:, :1]
 
-    td3.evaluate(policy, td3.Args(env="Pendulum-v1", eval_episodes=5, max_episode_steps=1))
+    evaluate(policy, td3.make_envs(td3.Args(env="Pendulum-v1", eval_episodes=5, max_episode_steps=1)))
     player = td3.Player(td3.make_env("Pendulum-v1"), {"args": {"seed": 0}})
     starts = {player.step([0])["observations"].tobytes() for _ in range(1000)}
     assert (len(starts), len(evaluated)) == (1000, 5)

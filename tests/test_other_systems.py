@@ -14,7 +14,7 @@ import td3_bc
 from helpers import train
 from plain_offline_rl import __main__ as command
 from plain_offline_rl.sweeping import launch
-from plain_offline_rl.training import devices
+from plain_offline_rl.training import generators
 
 
 @pytest.mark.parametrize(("main", "words"), [(td3_bc.main, ["--help"]), (command.main, ["fork", "iql", "λ.py"])])
@@ -48,7 +48,7 @@ def test_her_keeps_its_float64_sums_off_the_device():
 def test_the_random_state_of_another_device_is_saved_and_restored(monkeypatch):
     mps = Mock(**{"get_rng_state.return_value": torch.arange(3)})
     stand_in = SimpleNamespace(device=lambda _: torch.device("mps"), get_device_module=lambda _: mps)
-    monkeypatch.setattr(devices, "torch", stand_in)
+    monkeypatch.setattr(generators, "torch", stand_in)
     assert train(td3_bc)["rng"]["mps"].tolist() == [0, 1, 2]
     mps.set_rng_state.assert_not_called()
     train(td3_bc, "--resume", "--max-timesteps", 21)

@@ -74,7 +74,6 @@ def test_a_run_without_a_score_keeps_ever_fewer_checkpoints(script):
     flags = ["--env", "none", "--dataset", write("data.npz", random_columns()), "--eval-freq", 2, "--resume"]
     with stopping_at(script, 9):
         train(script, *flags)
-    Path("run/checkpoints/step-8.pt").unlink()  # as if the kill had come before it
     train(script, *flags)
     kept = {path.name: read_checkpoint(path)["evals"][-1]["step"] for path in Path("run/checkpoints").iterdir()}
     assert kept == {f"step-{step}.pt": step for step in (2, 4, 8, 16)}

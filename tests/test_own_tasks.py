@@ -16,13 +16,13 @@ import iql
 import iql_finetune
 import td3_bc
 from acting import stored_rows
-from helpers import OFFLINE, TINY, assert_same_run, python, random_columns, read_checkpoint, refusal, train, write
-from plain_offline_rl.assessing.support import unexplained_shares
+from helpers import OFFLINE, ROOT, TINY, assert_same_run, python, random_columns, read_checkpoint, refusal, train, write
 from plain_offline_rl.files import as_hdf5
+from plain_offline_rl.logs.exploration import unexplained_shares
 from plain_offline_rl.logs.extremes import far_cells
+from plain_offline_rl.scripts import import_script
 from plain_offline_rl.sweeping import sweep
 from plain_offline_rl.training.own_tasks import in_agent_units
-from recipes import fork
 
 SCRIPTS = ["td3_bc"]
 NONE = ["--env", "none", "--dataset"]
@@ -37,10 +37,13 @@ def test_only_a_task_without_a_paper_gets_the_packages_defaults(script):
         assert script.parse_args(["--env", env]) == replace(script.task_settings(env.removeprefix("d4rl/")), env=env)
 
 
-def test_a_default_that_a_fork_has_changed_stays():
-    line = "    actor_bc_coef: NonNegative = {}  # weight of the actor's distance from the dataset's action\n"
-    mine = fork(["-" + line.format(0.01) + "+" + line.format(7.0)], "algorithms/rebrac.py")
-    assert mine.parse_args(["--env", "none"]).actor_bc_coef == 7
+def test_the_defaults_of_an_own_task_are_the_scripts_whatever_its_paper_is_called():
+    source = (ROOT / "algorithms/rebrac.py").read_text(encoding="utf-8")
+    Path("mine.py").write_text(
+        source.replace('PAPER = "rebrac"', 'PAPER = "mine"').replace("coef=0.4", "coef=7.0"), "utf-8"
+    )
+    args = import_script(Path("mine.py")).parse_args(["--env", "none"])
+    assert (args.actor_bc_coef, args.normalize) == (7, True)
 
 
 @pytest.mark.only("td3_bc", "iql")
@@ -67,7 +70,7 @@ def test_a_flag_for_rewards_is_meant_for_them_as_they_are():
 def test_the_shift_adds_the_same_to_an_episode_of_any_length(length):
     scaling = {"reward_scale": torch.tensor(2.0), "reward_shift": torch.tensor(5.0)}
     rows = {"rewards": torch.ones(length), "terminals": torch.arange(length) == length - 1}
-    rewards = in_agent_units(rows, {"scaling": scaling, "args": {"discount": 0.9}})["rewards"]
+    rewards = in_agent_units(rows, {"scaling": scaling, "traits": {"bootstraps_with": 0.9}})["rewards"]
     assert (0.9 ** torch.arange(length) @ (rewards - 2)).item() == pytest.approx(50)
 
 

@@ -1,5 +1,6 @@
 """The scripts' own tasks are D4RL's."""
 
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -52,12 +53,17 @@ def test_real_rows_replay_here_and_not_in_the_stock_environment(script, robot, s
     assert median_error(gym.make(STOCK[robot])) > 1e-3
 
 
-def test_urls_and_reference_scores_are_the_d4rl_packages(script, d4rl):
+def test_urls_and_reference_scores_are_the_d4rl_packages(script, d4rl, monkeypatch):
+    asked = []
+    monkeypatch.delenv("D4RL_MIRROR")
+    monkeypatch.setattr(script.requests, "get", lambda url, **_: asked.append(url) or sys.exit())
     ids = [name for name in d4rl.infos.DATASET_URLS if name.split("-")[0] in STOCK and name.endswith("-v2")]
     assert len(ids) == 18
     for name in ids:
         env = script.make_env(name)
-        assert env.metadata["dataset_url"] == d4rl.infos.DATASET_URLS[name].replace("http:", "https:")
+        with pytest.raises(SystemExit):
+            script.find_dataset(script.Args(env=name), env)
+        assert asked[-1] == d4rl.infos.DATASET_URLS[name].replace("http:", "https:")
         assert env.metadata["reference_scores"] == (d4rl.infos.REF_MIN_SCORE[name], d4rl.infos.REF_MAX_SCORE[name])
         assert env.spec.max_episode_steps == 1000
     assert "reference_scores" not in script.make_env("Hopper-v5").metadata

@@ -1,5 +1,6 @@
 """What was written against a release, or stored with one, keeps working."""
 
+import importlib
 import os
 import re
 import shutil
@@ -11,9 +12,11 @@ import pytest
 import torch
 
 import td3_bc
+from acting import run_tiny
 from helpers import (
     DATA,
     DEMO,
+    ONLINE,
     SMALL,
     assert_same_run,
     python,
@@ -28,7 +31,7 @@ from plain_offline_rl.exporting import export
 from plain_offline_rl.files import read_csv
 from plain_offline_rl.forking import sync
 from plain_offline_rl.reporting import report
-from plain_offline_rl.reporting.records import read_run
+from plain_offline_rl.reporting.runs import read_run
 from plain_offline_rl.scripts import import_script
 from plain_offline_rl.sweeping import sweep
 from recipes import fork
@@ -41,7 +44,7 @@ from helpers import stopping_at, task_flags, train
 
 for name in {RELEASED}:
     script = __import__(name)
-    assert not hasattr(script, "extras")
+    assert not hasattr(script, "HAS_ADDONS")
     flags = {FULL_SIZE} + task_flags(script)
     train(script, *flags, folder=name + "/whole")
     with stopping_at(script, 15):
@@ -49,14 +52,49 @@ for name in {RELEASED}:
 """
 
 
+LATEST = [*RELEASED, "awac", "bc", "cql", "dt", "onestep", "iql_finetune", "td3", "her", "maddpg", "sarsa"]
+TRAIN_LATEST = f"""
+from acting import run_tiny, stopping_before_saving
+from helpers import ONLINE, stopping_at, task_flags, train
+
+for name in {LATEST}:
+    script = __import__(name)
+    if name in ONLINE:
+        run_tiny(script, folder=name + "/whole")
+        with stopping_before_saving(script, 111):
+            run_tiny(script, folder=name + "/half")
+    else:
+        train(script, *task_flags(script), folder=name + "/whole")
+        with stopping_at(script, 15):
+            train(script, *task_flags(script), folder=name + "/half")
+"""
+
+
+def run_in(project, code, folder):
+    """With that release's own scripts, packages and test helpers."""
+    path = os.pathsep.join(str(project / name) for name in (".", "algorithms", "benchmark", "tests"))
+    variables = {"PYTHONPATH": path, "HOME": str(folder), "WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false"}
+    python("-c", code, cwd=folder, env=os.environ | variables | {"OFFLINE_RL_EVALUATE_BESIDE": "0"})
+    return folder
+
+
 @pytest.fixture(scope="module")
 def released_runs(release, tmp_path_factory):
-    """A whole and a half-finished run of each offline script of df1e7af, made with that release's own packages."""
-    folder = tmp_path_factory.mktemp("released_runs")
-    path = os.pathsep.join(str(release("df1e7af") / name) for name in (".", "algorithms", "benchmark", "tests"))
-    variables = {"PYTHONPATH": path, "HOME": str(folder), "WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false"}
-    python("-c", TRAIN_EACH, cwd=folder, env=os.environ | variables)
-    return folder
+    """A whole and a half-finished run of each offline script of df1e7af."""
+    return run_in(release("df1e7af"), TRAIN_EACH, tmp_path_factory.mktemp("released_runs"))
+
+
+def test_every_script_gives_the_weights_and_scores_of_the_latest_release_and_resumes_its_runs(release):
+    run_in(release("3577c09"), TRAIN_LATEST, Path.cwd())
+    for name in LATEST:
+        script = importlib.import_module(name)
+        expected = read_checkpoint(f"{name}/whole/last.pt")
+        for folder in (f"{name}/new", f"{name}/half"):
+            if name in ONLINE:
+                assert_same_run(run_tiny(script, "--resume", folder), expected)
+            else:
+                assert_same_run(train(script, *task_flags(script), "--resume", folder=folder), expected)
+        assert read_run(Path(name, "whole")).traits.keys() == read_run(Path(name, "new")).traits.keys()
 
 
 @pytest.mark.only(*RELEASED)
@@ -120,25 +158,30 @@ def test_a_released_run_that_was_killed_before_its_first_checkpoint_starts_afres
     assert train(td3_bc, "--resume")["evals"][-1]["step"] == 20
 
 
+@pytest.fixture(params=["df1e7af", "3577c09"])
+def old(release, request):
+    return release(request.param)
+
+
 @pytest.fixture
-def old_recipes(release):
-    """The patches of each example fork in the manual of df1e7af."""
-    page = (release("df1e7af") / "docs/forking.md").read_text(encoding="utf-8")
+def old_recipes(old):
+    """The patches of each example fork in the manual of a release."""
+    page = (old / "docs/forking.md").read_text(encoding="utf-8")
     sections = [text for text in re.split(r"\n##+ ", page) if "```diff" in text]
     return {text.splitlines()[0]: re.findall(r"```diff\n(.*?)```", text, re.DOTALL) for text in sections}
 
 
-def test_each_example_fork_of_the_release_merges_into_the_same_edit_of_todays_script(release, old_recipes):
+def test_each_example_fork_of_the_release_merges_into_the_same_edit_of_todays_script(old, old_recipes):
     assert len(old_recipes) == 7
     for patches in old_recipes.values():
         expected = Path(fork(patches).__file__).read_bytes()
-        fork(patches, release("df1e7af") / "td3_bc.py")
+        fork(patches, old / "td3_bc.py")
         sync.main(["mine.py"])
         assert Path("mine.py").read_bytes() == expected
 
 
-def test_a_fork_of_the_release_is_swept_reported_and_exported_and_trains_the_same_once_merged(release, old_recipes):
-    old = fork(old_recipes["Prioritised sampling"], release("df1e7af") / "td3_bc.py")
+def test_a_fork_of_the_release_is_swept_reported_and_exported_and_trains_the_same_once_merged(old, old_recipes):
+    unmerged = fork(old_recipes["Prioritised sampling"], old / "td3_bc.py")
     runs = ["--scripts", "mine.py", "--envs", "hopper-medium-v2", "--datasets", str(DEMO), "--seeds", "0"]
     sweep.main(["--out", "out", *runs, "--", *SMALL, "--max-timesteps=20", "--eval-freq=10"])
     (path,) = Path("out").rglob("last.pt")
@@ -151,7 +194,15 @@ def test_a_fork_of_the_release_is_swept_reported_and_exported_and_trains_the_sam
     export.main([str(path), "--script", "mine.py", "--out", "policy.onnx"])
     obs = np.random.default_rng(0).normal(size=(5, 11)).astype(np.float32)
     (actions,) = onnxruntime.InferenceSession("policy.onnx").run(["actions"], {"observations": obs})
-    np.testing.assert_allclose(actions, old.load_policy(path)(obs), rtol=0, atol=1e-5)
+    np.testing.assert_allclose(actions, unmerged.load_policy(path)(obs), rtol=0, atol=1e-5)
 
     sync.main(["mine.py"])
-    assert_same_run(train(import_script(Path("mine.py"))), swept)
+    sweep.main(["--out", "merged", *runs, "--", *SMALL, "--max-timesteps=20", "--eval-freq=10"])
+    (path,) = Path("merged").rglob("last.pt")
+    assert_same_run(read_checkpoint(path), swept)
+    report.main(["merged"])
+    assert read_csv(Path("merged/table.csv")) == [row]
+    export.main([str(path), "--script", "mine.py", "--out", "merged.onnx"])
+    np.testing.assert_array_equal(
+        onnxruntime.InferenceSession("merged.onnx").run(None, {"observations": obs}), [actions]
+    )

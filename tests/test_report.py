@@ -16,10 +16,10 @@ from plain_offline_rl.reporting import report as command
 from plain_offline_rl.reporting.estimates import improvement, interval, iqm
 from plain_offline_rl.reporting.figures import style
 from plain_offline_rl.reporting.latex import latex_text
+from plain_offline_rl.reporting.markup import csv_text, markdown_text
 from plain_offline_rl.reporting.published import PUBLISHED
-from plain_offline_rl.reporting.records import OFFICIAL_SHA256
 from plain_offline_rl.reporting.report import report
-from plain_offline_rl.reporting.tables import csv_text, markdown_text
+from plain_offline_rl.reporting.runs import OFFICIAL_SHA256
 from plain_offline_rl.scripts import our_script
 
 
@@ -143,7 +143,7 @@ def test_a_recorded_parent_decides_the_protocol_whatever_the_flags():
 @pytest.mark.only("iql")
 def test_a_lone_copys_run_shares_a_cell_with_one_that_had_the_package(script, monkeypatch):
     runs = [train(script, folder="out/installed")]
-    monkeypatch.setattr(script, "extras", None)
+    monkeypatch.setattr(script, "HAS_ADDONS", False)
     runs.append(train(script, "--seed", 1, folder="out/alone"))
     assert not Path("out/alone/config.json").exists()
     (row,) = table().values()

@@ -180,7 +180,7 @@ def test_a_broken_checkpoint_gets_one_line(script):
         (saved(checkpoint["agent"]), "not written by"),
         (saved(checkpoint | {"pickled": Path()}), "not written by"),
         (saved(checkpoint | {"format": 2}), "newer version"),
-        (Path("other/last.pt").read_bytes(), f"that {script.__name__}.py lacks"),
+        (Path("other/last.pt").read_bytes(), "that this script lacks"),
     ]:
         Path("run/last.pt").write_bytes(contents)
         for flags in (RESUME, ["--evaluate", "run/last.pt"]):
@@ -217,7 +217,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint_whole(script):
     with stopping_at(script, 15):
         train(script)
     before = Path("run/last.pt").read_bytes()
-    with files_limited_to(len(before) - 100), pytest.raises(SystemExit, match="cannot save step 20"):
+    with files_limited_to(len(before) - 100), pytest.raises(SystemExit, match="cannot write in run: .*File too large"):
         script.main(RESUME)
     assert Path("run/last.pt").read_bytes() == before
     assert_same_run(train(script, "--resume"), train(script, folder="whole"))

@@ -85,7 +85,7 @@ def test_a_gymnasium_id_trains_and_reports_the_raw_return(script, capsys):
         ("--env walker2d-medium-v2", "17"),
         ("--env Pendulum-v1 --dataset None", "--dataset"),
         ("--dataset missing.hdf5", "missing.hdf5"),
-        (f"--dataset {ROOT}/offline_tasks/tasks.csv", "convert.py"),
+        (f"--dataset {ROOT}/offline_tasks/tasks.csv", "plain-offline-rl convert"),
         ("--evaluate missing.pt", "missing.pt"),
         ("--device tpu", "--device"),
         ("--device cuda:99", "--device"),
@@ -108,7 +108,7 @@ def test_a_fork_in_another_folder_finds_the_package_and_none_of_the_old_stack(sc
     shutil.copy(script.__file__, "mine.py")
     output = python("-X", "importtime", "mine.py", *TINY)
     imported = {line.split("|")[-1].strip() for line in output.splitlines() if line.startswith("import time")}
-    assert "plain_offline_rl.extras" in imported
+    assert "plain_offline_rl.addons" in imported
     assert not imported & {"gym", "mujoco_py", "d4rl", "td3_bc", "iql"}
     (folder,) = Path("runs").iterdir()
     assert len(read_evals(folder)) == 3

@@ -11,7 +11,7 @@ import sarsa
 from acting import run, run_tiny, stopping_before_saving
 from helpers import assert_same_run, refusal
 from offline_tasks import tables
-from plain_offline_rl.tasks.discrete import DiscreteTask
+from plain_offline_rl.online_tasks.discrete import DiscreteTask
 
 DEEP_SEA = "--env offline_tasks.tables:DeepSea-v0 --discount 0.9 --eval-freq 100000"
 
@@ -110,9 +110,9 @@ def test_a_table_resumes_exactly_on_any_discrete_task(env):
 @pytest.mark.parametrize("env", ["CliffWalking-v1", "FrozenLake-v1", "CartPole-v1"])
 def test_gymnasiums_plain_tasks_train_as_they_would_through_the_package(monkeypatch, env):
     flags = f"--env {env} --slip 0 --max-episode-steps 20"
-    bare = run_tiny(sarsa, flags)
-    monkeypatch.setattr(sarsa, "is_gymnasiums", lambda _: False)
-    assert_same_run(run_tiny(sarsa, flags, "wrapped"), bare)
+    wrapped = run_tiny(sarsa, flags)
+    monkeypatch.setattr(sarsa, "HAS_ADDONS", False)
+    assert_same_run(run_tiny(sarsa, flags, "bare"), wrapped)
 
 
 def test_too_many_observations_for_a_table_go_to_the_network():

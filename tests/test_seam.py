@@ -7,7 +7,7 @@ import torch
 
 from helpers import TINY, assert_same_run, refusal, same_weights, stopping_at, train
 from plain_offline_rl.errors import InputError, blame
-from plain_offline_rl.scoring.episodes import describe
+from plain_offline_rl.results import describe
 from recipes import fork
 
 SCRIPTS = ["td3_bc"]
@@ -80,8 +80,8 @@ def test_an_optimiser_is_checkpointed_wherever_it_is_kept(script, holder):
 
 BUGS = {"undefined": NameError, "int('a')": ValueError, "{}['a']": KeyError, "len(1)": TypeError}
 PLACES = {
-    "make_env": "    if not re.fullmatch(LOCOMOTION, env_id):\n",
-    "load_dataset": "    if not has_d4rl_layout(path):\n",
+    "make_env": "    if re.fullmatch(LOCOMOTION, env_id):\n",
+    "load_dataset": '    data["terminals"] = data["terminals"] != 0\n',
     "fit": "    metrics: Tensors = {}\n",
 }
 

@@ -88,7 +88,7 @@ def test_a_compiled_run_is_the_eager_run_and_resumes_exactly(script, device, bui
     whole = train(script, *flags, "--compile", folder="whole")
     assert not counters["graph_break"]
     assert not counters["inductor"]["cudagraph_skips"]
-    switches = {*map(build_agent(script, whole).schedule, range(1, 21))}
+    switches = {*map(build_agent(whole, script.Args, script.Agent).schedule, range(1, 21))}
     assert counters["stats"]["unique_graphs"] == 1 + len(switches), "the compiler check and each switch"
     eager = train(script, *flags, folder="eager")
     assert adam_steps(whole) == adam_steps(eager)

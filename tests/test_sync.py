@@ -106,7 +106,7 @@ def test_a_copy_of_a_released_script_becomes_todays(release, commit, script):
 
 @pytest.mark.parametrize(
     ("addition", "cause"),
-    [("extras_for = 3", "defines extras_for twice"), ("FAULT = InputError", "lacks InputError")],
+    [("require_addons = 3", "defines require_addons twice"), ("FAULT = InputError", "lacks InputError")],
 )
 def test_a_merge_that_would_hide_or_lack_a_name_is_not_taken(release, addition, cause, capsys):
     shutil.copy(release("df1e7af") / "td3_bc.py", "mine.py")

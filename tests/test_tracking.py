@@ -103,10 +103,20 @@ def test_a_slow_start_of_wandbs_service_is_waited_for_offline(monkeypatch):
 
 
 def test_training_goes_on_when_wandb_cannot_start_at_all(monkeypatch):
-    monkeypatch.setenv("WANDB_INIT_TIMEOUT", "soon")
+    def init(mode, real=wandb.init, **options):
+        if mode != "disabled":
+            raise wandb.Error("no service")
+        return real(mode=mode, **options)
+
+    monkeypatch.setattr(wandb, "init", init)
     with pytest.warns(UserWarning, match="this run is (offline|not tracked)") as warned:
         assert train(td3_bc)["evals"][-1]["step"] == 20
     assert "not tracked" in str(warned[-1].message)
+
+
+def test_a_variable_that_wandb_cannot_read_is_refused(monkeypatch):
+    monkeypatch.setenv("WANDB_INIT_TIMEOUT", "soon")
+    assert "init_timeout" in refusal(td3_bc, *TINY)
 
 
 def test_a_bad_project_name_is_refused_before_anything_is_written(script, monkeypatch):

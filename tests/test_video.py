@@ -37,10 +37,10 @@ def test_a_video_is_written_beside_the_checkpoint_and_logged(headless):
 
 ONE_ARM_STEP = """
 import gymnasium as gym, numpy as np, pathlib, td3_bc
-from plain_offline_rl.scoring.checkpoint import record_video
-td3_bc.make_task = lambda args, mode=None: gym.wrappers.TimeLimit(td3_bc.make_env(args.env, mode), 1)
-args = td3_bc.Args(env="cube-single-play-singletask-v0")
-record_video(td3_bc, lambda obs: np.zeros((1, 5)), args, pathlib.Path("arm.mp4"))
+from plain_offline_rl.scoring.video import record_video
+make = lambda: gym.wrappers.TimeLimit(td3_bc.make_env("cube-single-play-singletask-v0", "rgb_array"), 1)
+play = lambda env: td3_bc.evaluate(lambda obs: np.zeros((1, 5)), [env], td3_bc.Args(eval_episodes=1))
+record_video(make, play, pathlib.Path("arm.mp4"))
 """
 
 

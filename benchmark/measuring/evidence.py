@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from plain_offline_rl.files import read_csv
 from plain_offline_rl.reporting.figures import Curve, Panels, curves, render
+from plain_offline_rl.reporting.markup import markdown
 from plain_offline_rl.reporting.published import PUBLISHED
-from plain_offline_rl.reporting.records import read_runs
+from plain_offline_rl.reporting.runs import read_runs
 from plain_offline_rl.reporting.scores import plus_minus
-from plain_offline_rl.reporting.tables import markdown
 from plain_offline_rl.scripts import SCRIPTS, our_script
 from plain_offline_rl.sweeping.variants import describe
 

@@ -42,7 +42,7 @@ def million_rows(args: Any) -> dict[str, torch.Tensor]:
     loader = our_script("td3_bc")
     settings = loader.Args(dataset=str(DEMO), normalize=vars(args).get("normalize", False), device=args.device)
     with redirect_stdout(None):
-        data = loader.load_tensors(loader.make_env(settings.env), settings, {"args": vars(settings), "evals": []})
+        data = loader.load_tensors(loader.make_env(settings.env), settings, {"args": vars(settings), "traits": {}})
     return {key: torch.cat(100 * [column]) for key, column in data.items()}
 
 
@@ -62,7 +62,7 @@ def updater(script: ModuleType, mode: str, device: str) -> Callable[[], object]:
         data["size"] = torch.tensor(len(data["actions"]), device=device)
     with torch.device(device):
         agent = script.Agent(shapes, args)
-    speed_up(agent, args)
+    speed_up(agent, {"args": vars(args)})
     steps = count(1 if acts else args.max_timesteps // 2)  # past any warm-up, and in one-step RL's longest phase
     for _ in range(20):
         agent.update(data, *agent.schedule(next(steps)))

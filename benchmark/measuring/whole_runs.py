@@ -13,15 +13,14 @@ from pathlib import Path
 from statistics import median
 from types import ModuleType
 from typing import Any
-from unittest.mock import Mock, patch
 
 import h5py
 import numpy as np
+import wandb
 
 from plain_offline_rl.errors import require
 from plain_offline_rl.files import read_csv
 from plain_offline_rl.scripts import DEMO, ROOT
-from plain_offline_rl.training.progress import guarded_progress
 
 
 def write_million_rows(path: Path) -> Path:
@@ -52,21 +51,17 @@ def timed(work: Callable[..., Any], record: list[float], *inputs: object) -> Any
 def time_evaluation(script: ModuleType, checkpoint: Path, rounds: int) -> tuple[float, float, float]:
     """For ten episodes side by side: seconds per step, the gain over one at a time, and the share of `env.step`."""
     policy = script.load_policy(checkpoint)
-    make_task = script.make_task
     inside: list[float] = []
-
-    def timed_task(args: Any) -> Any:
-        env = make_task(args)
-        env.step = partial(timed, env.step, inside)
-        return env
 
     def seconds(evaluations: int, episodes: int) -> tuple[float, float]:
         """Per step of one environment: in all, and inside it."""
         inside.clear()
         total: list[float] = []
-        with patch.object(script, "make_task", timed_task):
-            for seed in range(evaluations):
-                timed(script.evaluate, total, policy, script.Args(seed=seed, eval_episodes=episodes))
+        envs = script.make_envs(script.Args(eval_episodes=episodes))
+        for env in envs:
+            env.step = partial(timed, env.step, inside)
+        for seed in range(evaluations):
+            timed(script.evaluate, total, policy, envs, script.Args(seed=seed, eval_episodes=episodes))
         return sum(total) / len(inside), sum(inside) / len(inside)
 
     together, step, alone = np.array([[*seconds(1, 10), seconds(10, 1)[0]] for _ in range(rounds)]).T
@@ -78,13 +73,13 @@ def time_saving(script: ModuleType, folder: Path, rounds: int) -> float:
     checkpoint = script.load_checkpoint(folder / "last.pt")
     agent = script.Agent(checkpoint["shapes"], script.Args(**checkpoint["args"]))
     script.restore(agent, checkpoint)
-    progress = guarded_progress(script)(Mock(), folder, checkpoint)
+    progress = script.Progress(wandb.init(mode="disabled"), folder, checkpoint)
 
     result = {key: value for key, value in checkpoint["evals"][-1].items() if key != "step"}
 
     def save() -> None:
         for _ in range(5):
-            progress.log_losses(1, {}, agent)
+            progress.log_losses(1, {})
         checkpoint.update(script.snapshot(agent, "cpu"))
         script.make_policy(checkpoint)
         progress.record(1, result)

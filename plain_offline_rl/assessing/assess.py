@@ -1,6 +1,6 @@
 """Compare runs and their checkpoints from a log alone, and name up to three to test for real. It gives no score.
 
-python tools/assess.py log.hdf5 runs/first runs/second
+plain-offline-rl assess log.hdf5 runs/first runs/second
 """
 
 from dataclasses import dataclass, field
@@ -10,12 +10,13 @@ import numpy as np
 import torch
 import tyro
 
-from plain_offline_rl.assessing import figure, fqe, support, verdicts
+from plain_offline_rl.assessing import fqe, picture, verdicts
+from plain_offline_rl.assessing.action_checks import Check, check_all, clone_distance
 from plain_offline_rl.assessing.candidates import distinct_checkpoints, load_candidates, the_logger, thin
-from plain_offline_rl.assessing.checks import Check, check_all, clone_distance
-from plain_offline_rl.assessing.log import MIN_ROWS, Log, read_log
+from plain_offline_rl.assessing.log_sample import MIN_ROWS, Log, read_log
 from plain_offline_rl.errors import require
 from plain_offline_rl.files import write_whole
+from plain_offline_rl.logs.exploration import ENOUGH
 
 
 @dataclass
@@ -53,9 +54,7 @@ def number(value: float) -> str:
 
 
 def print_checks(log: Log, checks: dict[str, Check]) -> None:
-    print(
-        f"\nThe share of each action's variance that the observations do not explain ({support.ENOUGH:.0%} is needed):"
-    )
+    print(f"\nThe share of each action's variance that the observations do not explain ({ENOUGH:.0%} is needed):")
     shares = ["never changes" if np.isnan(share) else f"{share:.1%}" for share in log.shares]
     print_table([[name, share, ""] for name, share in zip(log.action_names, shares, strict=True)])
 
@@ -84,8 +83,8 @@ def assess(args: Args) -> None:
     paths = thin(found, args.max_candidates)
     log = read_log(args.dataset.expanduser(), args.discount, args.max_rows)
     candidates = load_candidates(paths, args.script, log)
-    write_whole(args.out, figure.draw(candidates, log))
-    drawn = min(len(log.action_names), figure.MAX_ACTIONS)
+    write_whole(args.out, picture.draw(candidates, log))
+    drawn = min(len(log.action_names), picture.MAX_ACTIONS)
     print(f"Rows        {len(log.steps['rewards']):,} of {log.rows:,} (--max-rows {args.max_rows})")
     print(f"Candidates  {len(paths)} of {sum(map(len, found))} (--max-candidates {args.max_candidates})")
     print(f"Picture     {args.out}, with {drawn} of {len(log.action_names)} actions")

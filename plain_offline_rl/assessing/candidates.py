@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from plain_offline_rl.aliases import Checkpoint, Policy, Script
-from plain_offline_rl.assessing.log import Log
+from plain_offline_rl.assessing.log_sample import Log
 from plain_offline_rl.checkpoints import author_of, read_checkpoint
+from plain_offline_rl.contract import Checkpoint, Policy, Script
 from plain_offline_rl.errors import require
 
 BATCH = 4096

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from tqdm import trange
 
 from plain_offline_rl.assessing.candidates import Candidate
-from plain_offline_rl.assessing.log import Log
+from plain_offline_rl.assessing.log_sample import Log
 
 WIDTH = 64
 BATCH = 128

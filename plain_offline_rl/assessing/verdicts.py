@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from plain_offline_rl.assessing import support
-from plain_offline_rl.assessing.checks import Check
+from plain_offline_rl.assessing.action_checks import Check
 from plain_offline_rl.assessing.fqe import Estimate
-from plain_offline_rl.assessing.log import Log
+from plain_offline_rl.assessing.log_sample import Log
+from plain_offline_rl.logs import exploration
 
 SHORTLIST = 3
 ABOVE = "above the logger"
@@ -19,7 +19,7 @@ def why_no_fit(log: Log, checks: dict[str, Check]) -> str:
     advice = "Keep the logger or a clone of it (algorithms/bc.py), or record a log in which the actions vary more."
     if np.isnan(log.shares).all():
         return f"{CANNOT_TELL} what other actions would do, as its actions never change.\n{advice}"
-    if np.nanmin(log.shares) < support.ENOUGH:
+    if np.nanmin(log.shares) < exploration.ENOUGH:
         name = log.action_names[np.nanargmin(log.shares)]
         return f"{CANNOT_TELL} what other actions would do, as the observations all but fix {name}.\n{advice}"
     if all(check.rejected for check in checks.values()):

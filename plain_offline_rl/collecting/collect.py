@@ -1,6 +1,6 @@
 """Roll out a policy and write its transitions in D4RL's layout.
 
-python benchmark/collect.py --checkpoint runs/mine/best.pt --noise 0.1 --rows 100000 --out mine.hdf5
+plain-offline-rl collect --checkpoint runs/mine/best.pt --noise 0.1 --rows 100000 --out mine.hdf5
 
 A D4RL file as the checkpoint regenerates that dataset, with the policy that recorded it.
 """
@@ -10,19 +10,17 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import torch
 import tyro
 from tqdm import trange
 
-from plain_offline_rl.aliases import Env, Script
-from plain_offline_rl.checkpoints import author_of, load_checkpoint
-from plain_offline_rl.collecting.mazes import episode_steps, navigate
+from plain_offline_rl.checkpoints import author_of, read_checkpoint
+from plain_offline_rl.collecting.navigation import episode_steps, navigate
 from plain_offline_rl.collecting.policies import Policy, Recorder, load_clone
+from plain_offline_rl.contract import Env, Script
 from plain_offline_rl.errors import InputError, blame, require
 from plain_offline_rl.files import HDF5, as_hdf5, atomic_write, check_new_dataset, sha256
-from plain_offline_rl.scoring.episodes import has_memory
 from plain_offline_rl.scripts import find_script, import_script
 from plain_offline_rl.tasks.envs import make_env
 
@@ -43,7 +41,7 @@ class Args:
 
 def act(policy: Policy, obs: np.ndarray, reward: float | None) -> np.ndarray:
     """`reward` is that of the last step, and None at the start of an episode."""
-    if not has_memory(policy):
+    if not hasattr(policy, "reset"):  # as that of an agent with memory has
         return policy(obs)
     if reward is None:
         policy.reset()
@@ -88,7 +86,7 @@ def load_actor(args: Args) -> tuple[Policy | None, str | None, Script | None]:
     path = args.checkpoint
     if path and path.suffix.lower() not in (".npz", *HDF5):
         script = author_of(path, args.script)
-        checkpoint = load_checkpoint(script, path)
+        checkpoint = read_checkpoint(path)
         require(not getattr(script.Agent, "takes_goals", False), "a policy that needs goals cannot be rolled out")
         require("scaling" in checkpoint, "only a single actor with continuous actions can be rolled out")
         torch.manual_seed(args.seed)  # for an actor that samples
@@ -114,8 +112,7 @@ def check_fit(policy: Policy, env: Env, env_id: str, seed: int) -> None:
 def write_navigation(args: Args) -> None:
     fits = re.fullmatch(r"pointmaze-\w+-navigate-v0", args.env or "") and not args.checkpoint
     require(fits, "--oracle needs an --env such as pointmaze-medium-navigate-v0, and no --checkpoint")
-    with blame(f"--env {args.env}", gym.error.Error):
-        maze = make_env(str(args.env)).unwrapped
+    maze = make_env(str(args.env)).unwrapped
     attributes = {"env": args.env, "noise": args.noise, "seed": args.seed, "regenerated_from": "OGBench's oracle"}
     steps = episode_steps(str(args.env))
     episodes = math.ceil(args.rows / steps)
@@ -133,8 +130,7 @@ def write_dataset(args: Args) -> None:
     policy, env_id, script = load_actor(args)
     if not env_id:
         raise InputError("give --checkpoint, or --env for random actions")
-    with blame(f"--env {env_id}", (SystemExit, gym.error.Error, ModuleNotFoundError)):
-        env = (script.make_env if script else make_env)(env_id)
+    env = (script.make_env if script else make_env)(env_id)
     env.action_space.seed(args.seed + 1)
     policy = policy or (lambda _: env.action_space.sample())
     check_fit(policy, env, env_id, args.seed)

@@ -5,7 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from plain_offline_rl.aliases import Policy
+from plain_offline_rl.contract import Policy
 
 
 def load_clone(path: Path) -> Policy:

@@ -1,6 +1,6 @@
 """Write a checkpoint's policy as ONNX: from a batch of raw observations to actions in the environment's units.
 
-python tools/export.py runs/mine/last.pt --out policy.onnx
+plain-offline-rl export runs/mine/last.pt --out policy.onnx
 """
 
 import inspect
@@ -18,14 +18,13 @@ import torch
 import tyro
 from torch import Tensor, nn
 
-from plain_offline_rl.aliases import Checkpoint, Script
-from plain_offline_rl.checkpoints import author_of, build_agent, load_checkpoint
+from plain_offline_rl.checkpoints import author_of, build_agent, read_for_script
+from plain_offline_rl.contract import Checkpoint, Script
 from plain_offline_rl.errors import InputError, needs_extra, require
 from plain_offline_rl.files import write_whole
 from plain_offline_rl.probes import current_probe
 from plain_offline_rl.scripts import SCRIPTS
 from plain_offline_rl.sources import code_version
-from plain_offline_rl.training.log_checks import FACTS
 
 with needs_extra("tools"):
     import onnxruntime
@@ -49,7 +48,7 @@ class Policy(nn.Module):
 
     def __init__(self, script: Script, checkpoint: Checkpoint) -> None:
         super().__init__()
-        self.agent = build_agent(script, checkpoint)
+        self.agent = build_agent(checkpoint, script.Args, script.Agent)
         self.scaling = checkpoint["scaling"]
 
     def in_agent_units(self, observations: Tensor) -> Tensor:
@@ -57,8 +56,6 @@ class Policy(nn.Module):
 
     def in_task_units(self, actions: Tensor) -> Tensor:
         actions = self.scaling["action_center"] + self.scaling["action_radius"] * actions
-        if "action_limits" not in self.scaling:
-            return actions
         low, high = self.scaling["action_limits"]
         return actions.maximum(low).minimum(high)
 
@@ -66,6 +63,14 @@ class Policy(nn.Module):
         """Spread as the dataset was, where the checkpoint knows how."""
         mean = self.scaling["obs_mean"]
         return mean + self.scaling["obs_std"] * torch.randn(rows, len(mean))
+
+    def noise(self, rows: int) -> dict[str, Tensor]:
+        """Seed 0's first draw, for an actor that takes it. It is shaped as an action, or by its `noise_shape`."""
+        torch.manual_seed(0)
+        actor = self.agent.actor
+        if "noise" not in inspect.signature(actor.forward).parameters:
+            return {}
+        return {"noise": torch.randn(rows, *getattr(actor, "noise_shape", self.scaling["action_center"].shape))}
 
     def action_error(self, actions: np.ndarray, expected: np.ndarray) -> float:
         sizes = (self.scaling["action_center"].abs() + self.scaling["action_radius"]).clamp(min=1).numpy()
@@ -81,20 +86,16 @@ class PlainPolicy(Policy):
         return self.in_task_units(actions)
 
     def examples(self, rows: int) -> dict[str, Tensor]:
-        """Its inputs. The noise is seed 0's first draw."""
-        torch.manual_seed(0)
-        inputs = {}
-        if "noise" in inspect.signature(self.agent.actor.forward).parameters:
-            inputs["noise"] = torch.randn(rows, len(self.scaling["action_center"]))
-        for name in ["observations", "goals"] if getattr(self.agent, "takes_goals", False) else ["observations"]:
-            inputs[name] = self.random_observations(rows)
-        return {name: inputs[name] for name in ("observations", "goals", "noise") if name in inputs}
+        noise = self.noise(rows)
+        names = ["observations", "goals"] if getattr(self.agent, "takes_goals", False) else ["observations"]
+        return {name: self.random_observations(rows) for name in names} | noise
 
     def errors(self, session: onnxruntime.InferenceSession, reference: Any) -> Iterator[float]:
         for rows in (3, 1000):
             inputs = {name: value.numpy() for name, value in self.examples(rows).items()}
             torch.manual_seed(0)
-            expected = reference(*(inputs[name] for name in inputs if name != "noise"))
+            pairs = [inputs[name] for name in ("observations", "goals") if name in inputs]
+            expected = reference(np.stack(pairs, 1) if "goals" in inputs else pairs[0])
             (actions,) = session.run(None, inputs)
             yield self.action_error(actions, expected)
 
@@ -104,37 +105,40 @@ class PolicyWithMemory(Policy):
 
     outputs = ["actions", "next_memory"]
 
-    def forward(self, observations: Tensor, rewards: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        actions, memory = self.agent.actor(self.in_agent_units(observations), rewards, memory)
+    def forward(
+        self, observations: Tensor, rewards: Tensor, memory: Tensor, noise: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        options = {} if noise is None else {"noise": noise}
+        actions, memory = self.agent.actor(self.in_agent_units(observations), rewards, memory, **options)
         return self.in_task_units(actions), memory
 
     def examples(self, rows: int) -> dict[str, Tensor]:
-        return {
-            "observations": self.random_observations(rows),
-            "rewards": torch.randn(rows),
-            "memory": torch.zeros(rows, *self.agent.actor.memory_shape),
-        }
+        noise = self.noise(rows)
+        memory = torch.zeros(rows, *self.agent.actor.memory_shape)
+        return {"observations": self.random_observations(rows), "rewards": torch.randn(rows), "memory": memory} | noise
 
     def errors(self, session: onnxruntime.InferenceSession, reference: Any) -> Iterator[float]:
         """Along three episodes. Both take each step from the same memory, so that rounding does not add up."""
-        torch.manual_seed(0)
-        for step in range(STEPS):
-            inputs = {name: value.numpy() for name, value in self.examples(3).items()}
-            if step:
-                inputs["memory"] = reference.memory.numpy()
+        steps = self.examples(3 * STEPS)
+        inputs = {name: value.numpy() for name, value in self.examples(3).items()}
+        for observations, rewards in zip(steps["observations"].split(3), steps["rewards"].split(3), strict=True):
+            inputs |= {"observations": observations.numpy(), "rewards": rewards.numpy()}
             actions, memory = session.run(None, inputs)
-            yield self.action_error(actions, reference(inputs["observations"], inputs["rewards"]))
-            expected = reference.memory.numpy()
-            yield (abs(memory - expected) / abs(expected).clip(min=1)).max()
+            torch.manual_seed(0)
+            decisions = reference(
+                zip(inputs["observations"], inputs["rewards"], torch.tensor(inputs["memory"]), strict=True)
+            )
+            expected, inputs["memory"] = map(np.stack, zip(*decisions, strict=True))
+            yield self.action_error(actions, expected)
+            yield (abs(memory - inputs["memory"]) / abs(inputs["memory"]).clip(min=1)).max()
 
 
 def description(checkpoint: Checkpoint) -> dict[str, str]:
     """For the file's metadata, as JSON lists in the order of the inputs and the outputs."""
     scaling = checkpoint["scaling"]
-    ends = [scaling["action_center"] + sign * scaling["action_radius"] for sign in (-1, 1)]
-    low, high = scaling.get("action_limits", ends)
-    facts = {"action_low": low.tolist(), "action_high": high.tolist()}
-    facts |= {key: checkpoint[key] for key in FACTS if key in checkpoint}
+    ends = torch.stack([scaling["action_center"] + sign * scaling["action_radius"] for sign in (-1, 1)])
+    low, high = scaling["action_limits"].where(scaling["action_limits"].isfinite(), ends)
+    facts = {"action_low": low.tolist(), "action_high": high.tolist()} | checkpoint["columns"]
     return {key: json.dumps(value) for key, value in facts.items()}
 
 
@@ -180,7 +184,7 @@ def check_source(script: Script, checkpoint: Checkpoint, path: Path) -> None:
 
 def export(script: Script, args: Args) -> None:
     require(args.out.suffix.lower() == ".onnx", "--out must end in .onnx")
-    checkpoint = load_checkpoint(script, args.checkpoint)
+    checkpoint = read_for_script(args.checkpoint, script.Args, script.Agent, script.make_policy)
     require("scaling" in checkpoint, "only a single actor with continuous actions can be exported: use load_policy")
     check_source(script, checkpoint, args.checkpoint)
     kind = PolicyWithMemory if getattr(script.Agent, "has_memory", False) else PlainPolicy
@@ -189,7 +193,7 @@ def export(script: Script, args: Args) -> None:
         model = to_onnx(policy, description(checkpoint))
     except torch.onnx.OnnxExporterError as error:
         raise InputError(f"ONNX cannot express this actor: {str(error.__cause__)[:300]}") from error
-    error_size = largest_error(model, policy, script.load_policy(args.checkpoint))
+    error_size = largest_error(model, policy, script.make_policy(checkpoint))
     hint = "An actor that samples must take its noise as the argument `noise`"
     require(error_size <= TOLERANCE, f"the export differs from load_policy by {error_size:.1e}. {hint}")
     write_whole(args.out, model)

@@ -47,6 +47,6 @@ def find_base(fork: Path, text: str) -> tuple[Path, str]:
         kept = kept_base(fork).read_text(encoding="utf-8")
         path = parents(kept)[0]
         versions = [(path, kept), *versions, (path, path.read_text(encoding="utf-8"))]
-    advice = "run tools/sync.py in a clone of plain-offline-rl that has its whole history"
+    advice = "run `plain-offline-rl sync` in a clone of plain-offline-rl that has its whole history"
     require(versions, f"{kept_base(fork)} is missing, so the version that {fork} came from is unknown: {advice}")
     return min(versions, key=lambda pair: unexplained(text, pair[1]))

@@ -2,16 +2,27 @@
 
 import re
 
-from plain_offline_rl.scripts import SCRIPTS
+from plain_offline_rl.forking.bases import git
+from plain_offline_rl.scripts import ROOT, SCRIPTS
 
 SECTION = re.compile(r"(?ms)^# ---- ([^\n]+)\n.*?(?=\s*(?:^# ---- |\Z))")
 
 
+def committed_sections() -> set[str]:
+    paths = [path for path in SCRIPTS.values() if path.is_relative_to(ROOT) and (ROOT / ".git").exists()]
+    texts = [git("show", f"HEAD:{path.relative_to(ROOT).as_posix()}") for path in paths]
+    return {section[0] for text in texts for section in SECTION.finditer(text)}
+
+
 def with_originals() -> dict[str, str]:
-    """Each script's text, with every section as the first of td3_bc.py, td3.py and the others has it."""
-    texts = {name: SCRIPTS[name].read_text(encoding="utf-8") for name in ["td3_bc", "td3", *SCRIPTS]}
+    """Each script's text, with every section as the script that was edited since the last commit has it.
+
+    If several were, or none, the first of the scripts counts.
+    """
+    texts = {name: path.read_text(encoding="utf-8") for name, path in SCRIPTS.items()}
+    committed = committed_sections()
+    copies = [section for text in texts.values() for section in SECTION.finditer(text)]
     originals: dict[str, str] = {}
-    return {
-        name: SECTION.sub(lambda section: originals.setdefault(section[1], section[0]), text)
-        for name, text in texts.items()
-    }
+    for section in sorted(copies, key=lambda section: section[0] in committed):
+        originals.setdefault(section[1], section[0])
+    return {name: SECTION.sub(lambda section: originals[section[1]], text) for name, text in texts.items()}

@@ -1,8 +1,8 @@
 """Merge what has changed in the project's scripts into your forks. Your own edits stay.
 
-python tools/sync.py mine.py
+plain-offline-rl sync mine.py
 
-With no fork, it copies the named sections from td3_bc.py and algorithms/td3.py into the project's other scripts.
+With no fork, it copies each named section that you have edited in one of the project's scripts into the others.
 """
 
 import ast

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from plain_offline_rl.aliases import Arrays
+from plain_offline_rl.contract import Arrays
 from plain_offline_rl.errors import blame, needs_extra, require
 from plain_offline_rl.files import as_hdf5, check_new_dataset, write_whole
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plain_offline_rl.aliases import Arrays
+from plain_offline_rl.contract import Arrays
 from plain_offline_rl.errors import require
 from plain_offline_rl.logs.columns import FLAGS, Columns, Roles
 from plain_offline_rl.logs.gaps import longest_step

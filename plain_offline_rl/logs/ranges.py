@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from plain_offline_rl.aliases import Arrays
+from plain_offline_rl.contract import Arrays
 from plain_offline_rl.errors import require
 from plain_offline_rl.logs.columns import Roles, match
 from plain_offline_rl.logs.extremes import far_cells

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plain_offline_rl.reporting.published import PUBLISHED, published_as
-from plain_offline_rl.reporting.records import Run
+from plain_offline_rl.reporting.runs import Run
 from plain_offline_rl.sweeping.variants import Settings, describe, word
 
 PAPER_SEEDS = 5

@@ -1,4 +1,4 @@
-"""A sweep's results beside the published ones: python benchmark/report.py runs/demo"""
+"""A sweep's results beside the published ones: plain-offline-rl report runs/demo"""
 
 import sys
 from dataclasses import dataclass, field
@@ -11,13 +11,13 @@ from plain_offline_rl.errors import require
 from plain_offline_rl.files import write_whole
 from plain_offline_rl.reporting.booktabs import booktabs
 from plain_offline_rl.reporting.cells import Cells, datasets_of, every, group, in_order
-from plain_offline_rl.reporting.columns import arrange
 from plain_offline_rl.reporting.figures import Panels, against_setting, curves, render
+from plain_offline_rl.reporting.labels import arrange
 from plain_offline_rl.reporting.latex import latex, latex_text
+from plain_offline_rl.reporting.markup import markdown, markdown_text
 from plain_offline_rl.reporting.published import chosen_methods
-from plain_offline_rl.reporting.records import read_runs
+from plain_offline_rl.reporting.runs import read_runs
 from plain_offline_rl.reporting.scores import as_csv, baseline, notes, score_table, statistics
-from plain_offline_rl.reporting.tables import markdown, markdown_text
 from plain_offline_rl.sweeping.folders import slug
 from plain_offline_rl.sweeping.variants import describe, word
 

@@ -5,7 +5,7 @@ import io
 
 from plain_offline_rl.reporting.cells import LETTERS, MARKS, PAPER_SEEDS, Cells, datasets_of, edited_scripts, every
 from plain_offline_rl.reporting.estimates import Scores, improvement, interval, iqm
-from plain_offline_rl.reporting.tables import Row, csv_text
+from plain_offline_rl.reporting.markup import Row, csv_text
 from plain_offline_rl.scripts import SCRIPTS
 from plain_offline_rl.sweeping.variants import describe
 
@@ -77,11 +77,11 @@ def estimate(samples: list[Scores]) -> list[str]:
 
 
 def baseline(cells: Cells) -> str:
-    """One of the project's own scripts if there is one, with the fewest changes. TD3+BC wins a tie."""
+    """One of the project's own scripts if there is one, with the fewest changes. The earlier script wins a tie."""
 
-    def distance(method: str) -> tuple[bool, int, bool]:
+    def distance(method: str) -> tuple[bool, int, int]:
         cell = next(iter(cells[method].values()))
-        return cell.script not in SCRIPTS, len(cell.first.changes), cell.script != "td3_bc"
+        return cell.script not in SCRIPTS, len(cell.first.changes), [*SCRIPTS, cell.script].index(cell.script)
 
     return min(cells, key=distance)
 

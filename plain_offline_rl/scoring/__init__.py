@@ -1,1 +1,1 @@
-"""Playing episodes, to score a policy or to film it."""
+"""--evaluate and --capture-video."""

@@ -8,14 +8,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from plain_offline_rl.aliases import Script
+from plain_offline_rl.contract import Script
 from plain_offline_rl.errors import InputError, reason, require
 from plain_offline_rl.files import write_whole
 from plain_offline_rl.scripts import import_script
 from plain_offline_rl.sweeping.folders import Folders, OnEdit, slug
 from plain_offline_rl.sweeping.launch import Job
 from plain_offline_rl.sweeping.variants import DECIDE_NOTHING, as_stored, read_sweep_note
-from plain_offline_rl.training.own_tasks import own_settings
+from plain_offline_rl.training.own_tasks import is_own_task
 
 Point = dict[str, str]  # one value of each flag in a grid, as typed
 THE_SWEEPS_OWN = {"env", "seed", "dataset", "run_dir", "resume", "evaluate"}
@@ -84,7 +84,7 @@ class Planner:
         named = {key: settings[key] for key in changed - incidental}
         place = Path(slug(env, dataset.name if dataset else ""), f"seed-{seed}")
         usual = self.folders.named(named) / place
-        if own_settings(self.script, env) and (usual / "last.pt").exists():  # it keeps the defaults that it began with
+        if is_own_task(env) and (usual / "last.pt").exists():  # it keeps the defaults that it began with
             args = self.parse([*flags, f"--run-dir={usual}", "--resume"])
         deciding = {key: value for key, value in asdict(args).items() if key not in incidental}
         folder = self.folders.find(place, as_stored(deciding), as_stored(paper), named)

@@ -1,6 +1,6 @@
 """Run scripts x datasets x settings x seeds. The same command again skips finished runs and resumes the others.
 
-python benchmark/sweep.py --suite demo --scripts iql.py --grid beta=1,10 --out runs/demo
+plain-offline-rl sweep --suite demo --scripts iql.py --grid beta=1,10 --out runs/demo
 
 Flags after a lone -- go to every run: ... --out runs/fast -- --compile
 """
@@ -17,18 +17,17 @@ from typing import Annotated
 
 import tyro
 
-from plain_offline_rl.aliases import Script
 from plain_offline_rl.checkpoints import read_checkpoint
-from plain_offline_rl.downloads import official_dataset
+from plain_offline_rl.contract import Script
 from plain_offline_rl.errors import blame, reason, require
 from plain_offline_rl.files import sha256
+from plain_offline_rl.results import has_results
 from plain_offline_rl.scripts import find_script
 from plain_offline_rl.sweeping.folders import OnEdit
 from plain_offline_rl.sweeping.launch import CORES, Job, run_locally
 from plain_offline_rl.sweeping.plan import Planner, Run, grid_points
 from plain_offline_rl.sweeping.slurm import submit
 from plain_offline_rl.sweeping.suites import BOTH, SUITES, Suite
-from plain_offline_rl.training.checks import has_results
 
 
 @dataclass
@@ -100,10 +99,10 @@ def fetch(script: Script, env: str, needs_dataset: bool) -> str:
         return ""
     try:
         with script.make_env(env) as task:
-            if needs_dataset and "dataset_url" in task.metadata:
-                official_dataset(env, task)
+            if needs_dataset:
+                script.find_dataset(script.Args(env=env), task)
     except (Exception, SystemExit) as error:
-        return f"{env}: {' '.join(reason(error).split())}"
+        return " ".join(reason(error).split())
     return ""
 
 

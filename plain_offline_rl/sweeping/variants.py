@@ -17,6 +17,7 @@ from plain_offline_rl.sources import code_version
 Settings = dict[str, Any]
 NEEDED = {"script", "env", "seed", "max_timesteps", "dataset", "dataset_sha256"}
 DECIDE_NOTHING = {"dataset", "run_dir", "resume", "device", "compile", "log_freq", "wandb_project", "wandb_entity"}
+DECIDE_NOTHING |= {"anyway"}
 
 
 def as_stored(settings: Settings) -> Settings:

@@ -1,17 +1,20 @@
-"""From a file in any layout that we know to checked transitions."""
+"""From a file in any layout that we know to the columns of D4RL v2, and whether those fit a task."""
 
+import math
 import re
 import warnings
 import zipfile
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import h5py
 import hdf5plugin  # noqa: F401, as importing it teaches h5py zstd, Blosc and other compressions
 import numpy as np
 
-from plain_offline_rl.aliases import Arrays, Env
+from plain_offline_rl.contract import Arrays, Env
 from plain_offline_rl.errors import InputError, blame, require
 from plain_offline_rl.memory import free_bytes
 from plain_offline_rl.tasks.envs import time_limit
@@ -28,13 +31,15 @@ SPELLINGS = {  # each column that we read, and its keys in other tools' files
     "timeouts": "timeout truncations truncation truncated",
     "episode_terminals": "dones_float",  # an end of either kind
 }
+VECTORS = "observations", "actions", "next_observations"
+FAULTS = OSError, InputError, zipfile.BadZipFile
 FLAG_NAME = "(?i)term|done|trunc|time.?(out|limit)|mask|discount|start|ends?$|first|last|reset"
 STATE_NAME = "(?i)next|obs|state"
 
 
 def open_dataset(path: Path) -> Any:
     """Neither reader unpickles."""
-    advice = "make it a dataset with tools/convert.py, which is also `plain-offline-rl convert`"
+    advice = "make it a dataset with `plain-offline-rl convert`"
     require(path.suffix.lower() not in (".csv", ".parquet"), f"is a table: {advice}")
     reader: Any = np.lib.npyio.NpzFile if path.suffix.lower() == ".npz" else h5py.File
     return reader(path)
@@ -85,51 +90,91 @@ def check_actions(actions: np.ndarray, space: Any) -> None:
         warnings.warn("the dataset has actions outside the task's range; they are left as they are")
 
 
-def read_columns(path: Path, env: Env) -> tuple[Arrays, dict[str, str], Arrays]:
-    """The columns that we know, under our names, as checked float32 arrays. Also their keys, and any other flags."""
-    vectors = {
-        "observations": env.observation_space.shape,
-        "next_observations": env.observation_space.shape,
-        "actions": env.action_space.shape,
-    }
+def usual_shape(name: str, column: Any, env: Env) -> tuple[int, ...]:
+    """Of one row. A flag or a reward is a number, and a vector has one axis, however many of length 1 were stored."""
+    shape = column.shape[1:]
+    if name not in VECTORS:
+        require(math.prod(shape) == 1, f"has shape {column.shape}, but needs one number for each row")
+        return ()
+    space = env.action_space if name == "actions" else env.observation_space
+    return space.shape if space.shape in (shape[:-1] if shape[-1:] == (1,) else shape, (*shape, 1)) else shape
+
+
+def keeps_type(name: str, column: Any, env: Env) -> bool:
+    """An image's bytes and a discrete action do. All other numbers become float32."""
+    is_image = name.endswith("observations") and column.ndim > 2 and column.shape[2:] != (1,)
+    is_choice = name == "actions" and isinstance(env.action_space, gym.spaces.Discrete)
+    return column.dtype.kind in "iu" and (is_image or is_choice)
+
+
+def check_finite(name: str, column: np.ndarray) -> None:
+    finite = np.isfinite(column)
+    require(finite.all(), f"{name}: NaN or infinity in row {finite.argmin() * len(column) // max(finite.size, 1)}")
+
+
+def check_room(rows: int, env: Env) -> None:
+    sizes = {"actions": math.prod(env.action_space.shape), "observations": math.prod(env.observation_space.shape)}
+    is_bytes = env.observation_space.dtype == np.uint8 and len(env.observation_space.shape) > 1
+    needed = rows / 1e9 * (2 * (1 if is_bytes else 4) * sizes["observations"] + 4 * (sizes["actions"] + 3))
+    free = free_bytes() / 1e9
+    require(needed < free, f"its {rows:,} rows need {needed:,.1f} GB of memory, but {free:.1f} GB are free")
+
+
+def read_file(path: Path, env: Env, others: list[str]) -> tuple[Arrays, dict[str, str], Arrays]:
+    """The columns that we know, under our names, and the `others`. Also their keys, and any further flags."""
     columns: Arrays = {}
     with open_dataset(path) as stored:
         file = env.metadata["convert"](stored) if "convert" in env.metadata else stored
-        keys = find_keys(file)
+        keys = find_keys(file) | {name: name for name in others}
         with blame("rewards", Exception):
-            rows = len(file["rewards"])
+            rows = len(file[keys["rewards"]])
         require(rows, "has no rows")
-        row_bytes = 4 * (np.sum([*vectors.values()]) + 3)
-        needed = rows / 1e9 * row_bytes
-        free = free_bytes() / 1e9
-        require(needed < free, f"its {rows:,} rows need {needed:,.1f} GB of memory, but {free:.1f} GB are free")
+        check_room(rows, env)
         for name, key in keys.items():
-            shape = rows, *vectors.get(name, ())
+            require(key in file, f"no key '{key}' among {list(file)[:10]}")
             with blame(key, Exception), np.errstate(over="ignore"):
                 column = file[key]
-                fits = column.shape in (shape, (*shape, 1)) or (*column.shape, 1) == shape
-                require(fits, f"has shape {column.shape}, but the task needs {shape} for {rows} rewards")
-                column = column[()].astype(np.float32, order="C", casting="same_kind", copy=False)
-            finite = np.isfinite(column)
-            require(finite.all(), f"{key}: NaN or infinity in row {finite.argmin() * rows // finite.size}")
-            columns[name] = column.reshape(shape)
-        others = unused_columns(file, keys, FLAG_NAME, (rows,), (rows, 1))
-        flags = {key: column == 1 for key, column in others.items() if np.isin(column, (0, 1)).all()}
+                require(column.shape[:1] == (rows,), f"has shape {column.shape}, but there are {rows} rewards")
+                require(
+                    column.size * 4 < free_bytes() or name in others, f"has shape {column.shape}, which is too large"
+                )
+                shape = column.shape[1:] if name in others else usual_shape(name, column, env)
+                kind = column.dtype if name in others or keeps_type(name, column, env) else np.float32
+                column = column[()].astype(kind, order="C", casting="same_kind", copy=False)
+            if name not in [*VECTORS, "rewards", *others]:
+                check_finite(key, column)
+            columns[name] = column.reshape(rows, *shape)
+        unused = unused_columns(file, keys, FLAG_NAME, (rows,), (rows, 1))
+        flags = {key: column == 1 for key, column in unused.items() if np.isin(column, (0, 1)).all()}
         if "next_observations" not in columns:
             states = unused_columns(file, keys, STATE_NAME, columns["observations"].shape)
             check_unused_states(states, columns["observations"])
+    next_shape = columns.get("next_observations", columns["observations"]).shape
+    require(
+        next_shape == columns["observations"].shape,
+        f"its next observations have shape {next_shape}, unlike its observations",
+    )
     filled = any(columns[name][-1].any() for name in columns if name != "masks")
     require(filled, "ends in a row of zeros, as a buffer does that was saved with its unfilled rows. Cut those off")
     return columns, keys, flags
 
 
-def load_dataset(path: str | Path, env: Env, for_goals: bool = False, whole_episodes: bool = False) -> Arrays:
-    """A file's transitions in file order, before any normalisation. `terminals` never marks a time limit."""
-    with blame(path, (OSError, InputError, zipfile.BadZipFile)):
-        file, keys, unused_flags = read_columns(Path(path), env)
-        terminals, timeouts, ends = find_ends(file, keys, unused_flags, time_limit(env))
-        check_actions(file["actions"], env.action_space)
-    data = {key: file.pop(key) for key in ("observations", "actions", "rewards")}
+def read_columns(
+    path: str | Path, env: Env, names: Collection[str], *, whole_episodes: bool = False, for_goals: bool = False
+) -> Arrays:
+    """The columns with these `names`, in file order, from a file in any layout that we know.
+
+    D4RL v2's six, and `episode_ends`, are found under other keys too, or worked out. Any other name is a key of the
+    file, and keeps its type. In a file without next observations, a row at a time limit is left out, unless the script
+    needs `whole_episodes`. `for_goals` makes a termination's next observation its own, and not the next episode's.
+    """
+    others = [name for name in names if name not in [*SPELLINGS, "episode_ends"]]
+    with blame(path, FAULTS):
+        file, keys, unused_flags = read_file(Path(path), env, others)
+        flat = {key: column.reshape(len(column), -1) if key in VECTORS else column for key, column in file.items()}
+        terminals, timeouts, ends = find_ends(flat, keys, unused_flags, time_limit(env))
+        del flat
+    data = {key: file.pop(key) for key in ("observations", "actions", "rewards", *others)}
     data["terminals"] = terminals
     data["episode_ends"] = ends
     if "next_observations" in file:
@@ -146,10 +191,30 @@ def load_dataset(path: str | Path, env: Env, for_goals: bool = False, whole_epis
         data = {key: data.pop(key)[rows] for key in list(data)}
         data["next_observations"] = following
 
+    data["timeouts"] = data["episode_ends"] & ~data["terminals"]
     data["episode_ends"][-1] = True
+    return {name: data[name] for name in names}
+
+
+def check_rows(data: Arrays, env: Env, path: Path) -> None:
+    """Refuse columns that do not fit the task. `path` is the file that they were made from."""
+    spaces = dict.fromkeys(["observations", "next_observations"], env.observation_space) | {"actions": env.action_space}
+    with blame(path, FAULTS):
+        for name in filter(data.__contains__, spaces):
+            shape = data[name].shape[1:]
+            require(
+                shape == spaces[name].shape, f"{name}: a row has shape {shape}, but the task needs {spaces[name].shape}"
+            )
+        if not all(np.isfinite(column).all() for column in data.values()):
+            file, keys, _ = read_file(path, env, [])  # whose own rows are the ones to mend
+            for name, column in [*((keys[name], file[name]) for name in file), *data.items()]:
+                check_finite(name, column)
+        if isinstance(env.action_space, gym.spaces.Box):
+            check_actions(data["actions"], env.action_space)
+
+
+def load_dataset(path: str | Path, env: Env) -> Arrays:
+    """For a command: what a script's own loader gives, checked."""
+    data = read_columns(path, env, [*VECTORS, "rewards", "terminals", "episode_ends"])
+    check_rows(data, env, Path(path))
     return data
-
-
-def check_dataset(path: str | Path, env: Env) -> None:
-    """For a file that the script then reads by itself."""
-    load_dataset(path, env)

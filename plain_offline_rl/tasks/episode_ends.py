@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from plain_offline_rl.aliases import Arrays
+from plain_offline_rl.contract import Arrays
 from plain_offline_rl.errors import require
 
 JUMP = 10  # times an ordinary step, between two observations that cannot be of one episode
@@ -38,8 +38,9 @@ def check_jumps(observations: np.ndarray, ends: np.ndarray) -> None:
     """A reset that the guessed time limits missed shows as a step that is far larger than the others."""
     squares = np.zeros(len(ends) - 1)
     for column in observations.T:
+        column = column.astype(np.float32, copy=False)
         squares += (np.diff(column) / (column.std() or 1)) ** 2
-    steps = np.sqrt(squares) * ~ends[:-1]
+    steps = np.sqrt(np.nan_to_num(squares)) * ~ends[:-1]
     ordinary = np.quantile(steps, 0.9) if len(steps) else 0
     if ordinary:
         complaint = f"the observations jump after row {steps.argmax()}, where no flag ends an episode"

@@ -7,18 +7,10 @@ import h5py
 import numpy as np
 from torch import Tensor
 
-from plain_offline_rl.aliases import Checkpoint, Row
-from plain_offline_rl.assessing.support import ENOUGH, unexplained_shares
+from plain_offline_rl.contract import Checkpoint, Row
 from plain_offline_rl.errors import require
+from plain_offline_rl.logs.exploration import ENOUGH, unexplained_shares
 from plain_offline_rl.logs.extremes import far_cells
-
-FACTS = ["observation_names", "action_names", "action_low", "action_high"]  # of a converted log, which a run keeps
-CLONING: dict[str, Row] = {  # the settings with which a script only copies the log
-    "bc": {},
-    "td3_bc": {"alpha": 0},
-    "iql": {"beta": 0},
-    "onestep": {"beta": 0},
-}
 
 
 def read_attributes(dataset: str | None) -> Row:
@@ -51,6 +43,5 @@ def check_support(data: dict[str, Tensor], names: list[str] | None) -> None:
 def check_log(data: dict[str, Tensor], attributes: Row, checkpoint: Checkpoint) -> None:
     if not attributes.get("checked"):
         check_extremes(data)
-    cloning = CLONING.get(checkpoint["paper"])
-    if cloning is None or not cloning.items() <= checkpoint["args"].items():
+    if not checkpoint["traits"].get("only_clones"):
         check_support(data, attributes.get("action_names"))

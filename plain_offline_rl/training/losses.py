@@ -1,42 +1,65 @@
 """A run's `losses.csv`."""
 
 import csv
-import io
+import json
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from plain_offline_rl.aliases import Row
+from plain_offline_rl.contract import Row
 from plain_offline_rl.files import atomic_write, read_csv
+from plain_offline_rl.results import as_table
+
+UNWRITABLE = OSError, ValueError, KeyError, csv.Error
+WAITING = ".losses.waiting"  # rows that could not be added, as while a spreadsheet has the file open
 
 
-class LossLog:
-    """A failed write, as while a spreadsheet has the file open, is made up for by the next."""
+def whole_rows(path: Path) -> list[Row]:
+    """A kill may have cut the last one short."""
+    return [row for row in read_csv(path) if None not in row.values()] if path.exists() else []
 
-    def __init__(self, path: Path, last_step: int) -> None:
-        self.path = path
-        self.rows: list[Row] = []
-        with suppress(OSError, ValueError, KeyError, csv.Error):  # a resumed run repeats the steps after its checkpoint
-            self.rows = [row for row in read_csv(path) if None not in row.values() and int(row["step"]) <= last_step]
-        self.columns = [*self.rows[0]] if self.rows else ["step"]
-        self.up_to_date = False
 
-    def as_text(self, rows: list[Row]) -> bytes:
-        text = io.StringIO()
-        csv.DictWriter(text, self.columns, lineterminator="\n").writerows(rows)
-        return text.getvalue().encode()
+def rewrite(path: Path, rows: list[Row]) -> None:
+    with atomic_write(path) as file:
+        file.write(as_table(rows))
 
-    def add(self, step: int, losses: Row) -> None:
-        self.rows.append(losses | {"step": step})
-        new_columns = [key for key in losses if key not in self.columns]
-        self.columns += new_columns
-        may_append = self.up_to_date and not new_columns
-        self.up_to_date = False
-        with suppress(OSError):
-            if may_append:
-                with self.path.open("ab") as file:
-                    file.write(self.as_text(self.rows[-1:]))
-            else:
-                header = {key: key for key in self.columns}
-                with atomic_write(self.path) as whole:
-                    whole.write(self.as_text([header, *self.rows]))
-            self.up_to_date = True
+
+def drop_losses_after(folder: Path, step: int) -> None:
+    """A resumed run repeats the steps after its checkpoint."""
+    path = folder / "losses.csv"
+    with suppress(*UNWRITABLE):
+        (folder / WAITING).unlink(missing_ok=True)
+        if kept := [row for row in whole_rows(path) if int(row["step"]) <= step]:
+            rewrite(path, kept)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def add_rows(path: Path, rows: list[Row]) -> None:
+    """The file is written anew only for a new column."""
+    columns = []
+    if path.exists():
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            columns = next(csv.reader(file), [])
+    if all(row.keys() <= {*columns} for row in rows):
+        with path.open("a", encoding="utf-8", newline="") as file:
+            csv.DictWriter(file, columns, lineterminator="\n").writerows(rows)
+    else:
+        rewrite(path, whole_rows(path) + rows)
+
+
+def keep_losses(folder: Path, step: int, losses: Mapping[str, float]) -> None:
+    """Add a row to `losses.csv`. A failed write does not stop training, and is made up for by the next."""
+    if not losses:
+        return
+    waiting = folder / WAITING
+    with suppress(*UNWRITABLE):
+        rows = json.loads(waiting.read_bytes()) if waiting.exists() else []
+        rows.append({"step": step, **losses})
+        try:
+            add_rows(folder / "losses.csv", rows)
+        except PermissionError:
+            with atomic_write(waiting) as file:
+                file.write(json.dumps(rows).encode())
+        else:
+            waiting.unlink(missing_ok=True)

@@ -6,8 +6,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from plain_offline_rl.aliases import Env
-from plain_offline_rl.tasks.masks import check_masks
+from plain_offline_rl.contract import Env
+from plain_offline_rl.errors import require
+from plain_offline_rl.online_tasks.masks import check_masks
+from plain_offline_rl.tasks.envs import Playable, load_robotics, quiet_mujoco, rendering
+from plain_offline_rl.tasks.kinds import explaining_task
 
 
 class DiscreteTask(gym.Wrapper):
@@ -54,3 +57,13 @@ class DiscreteTask(gym.Wrapper):
         if not (self.is_taxi or terminated or truncated):
             check_masks(obs, info)
         return self.observe(obs), reward, terminated, truncated, info
+
+
+def make_discrete_env(env_id: str, render_mode: str | None, max_episode_steps: int | None, slip: float) -> Env:
+    """A `DiscreteTask`, which swaps an action for a random one with the probability `slip`."""
+    quiet_mujoco()
+    with explaining_task(env_id, "discrete actions"):
+        load_robotics(env_id)
+        env = gym.make(env_id, max_episode_steps, disable_env_checker=True, **rendering(render_mode))
+        require(isinstance(env.action_space, gym.spaces.Discrete), f"needs Discrete actions, not {env.action_space}")
+    return Playable(DiscreteTask(env, slip))

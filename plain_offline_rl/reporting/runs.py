@@ -11,8 +11,10 @@ from statistics import mean
 
 import offline_tasks
 from plain_offline_rl.checkpoints import read_checkpoint
+from plain_offline_rl.contract import Traits
 from plain_offline_rl.errors import blame, reason
 from plain_offline_rl.files import read_csv
+from plain_offline_rl.migrations import config_from
 from plain_offline_rl.scripts import SCRIPTS, our_script
 from plain_offline_rl.sweeping.variants import (
     DECIDE_NOTHING,
@@ -63,12 +65,16 @@ class Run:
     @property
     def acts(self) -> bool:
         """Whether its steps are, or include, steps in the environment."""
-        return not self.has_dataset or self.paper == "iql_finetune"
+        return not self.has_dataset or self.traits.get("acts", False)
 
     @property
     def paper(self) -> str:
         """The name of our script that this is, or is forked from."""
         return self.config["provenance"]["paper"]
+
+    @property
+    def traits(self) -> Traits:
+        return self.config["provenance"]["traits"]
 
     @cached_property
     def settings(self) -> Settings:
@@ -77,7 +83,7 @@ class Run:
         parts = trained_parts(self.config)
         if len({part["precision"] for part in parts}) > 1:
             settings["precision"] = "+".join(sorted({part["precision"] for part in parts}))
-        may_have_schedule = self.paper in ("iql", "bc", "onestep") or self.config["script"] not in SCRIPTS
+        may_have_schedule = self.traits.get("follows_length") or self.config["script"] not in SCRIPTS
         if may_have_schedule and parts and parts[0]["max_timesteps"] < settings["max_timesteps"]:
             settings["extended_from"] = parts[0]["max_timesteps"]
         return settings
@@ -109,10 +115,8 @@ class Run:
     @property
     def window(self) -> int:
         """How many of the last evaluations make up the score."""
-        by_ogbench = self.paper == "gciql" or self.paper == "fql" and "singletask" in self.task
-        if by_ogbench and len(self.curve) > 10:
-            return 3
-        return 10 if self.paper == "td3_bc" and len(self.curve) >= 100 else 1
+        window, least = self.traits.get("score_window", (1, 1))
+        return window if len(self.curve) >= least else 1
 
     @property
     def score(self) -> float:
@@ -180,6 +184,8 @@ def merge_own_starts(runs: list[Run]) -> None:
 def read_run(folder: Path) -> Run:
     config = read_config(folder)
     curve, normalized = read_curve(folder)
+    if max(curve) > config["max_timesteps"] and (folder / "last.pt").exists():  # a script alone has made it longer
+        config = config_from(read_checkpoint(folder / "last.pt"))
     if (finished := as_last_finished(config, max(curve))) is not config:
         config = finished
         curve = {step: score for step, score in curve.items() if step <= config["max_timesteps"]}

@@ -6,8 +6,8 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from plain_offline_rl.aliases import Args, Arrays, Env
 from plain_offline_rl.checkpoints import read_checkpoint
+from plain_offline_rl.contract import Arrays, Env, Row
 
 
 class WithAchievedGoal(gym.ObservationWrapper):
@@ -31,19 +31,19 @@ def shows_achieved_goal(seen: list[Arrays]) -> bool:
     return bool(same.any(1).all())
 
 
-def trained_size(args: Args) -> int | None:
+def trained_size(flags: Row) -> int | None:
     """Of the policy's input, in the checkpoint that is scored or resumed."""
-    path = Path(args.evaluate or Path(args.run_dir or "", "last.pt").expanduser())
-    if (args.evaluate or args.resume) and path.exists():
+    path = Path(flags["evaluate"] or Path(flags["run_dir"] or "", "last.pt").expanduser())
+    if (flags["evaluate"] or flags["resume"]) and path.exists():
         return read_checkpoint(path)["shapes"]["observations"][1]
     return None
 
 
-def with_whole_state(env: Env, seen: list[Arrays], args: Args | None) -> Env:
+def with_whole_state(env: Env, seen: list[Arrays], flags: Row | None) -> Env:
     """A stored run keeps the inputs that it began with."""
     if shows_achieved_goal(seen):
         return env
-    if args and trained_size(args) == len(seen[0]["observation"]) + len(seen[0]["desired_goal"]):
+    if flags and trained_size(flags) == len(seen[0]["observation"]) + len(seen[0]["desired_goal"]):
         warnings.warn("this run began without achieved_goal among its inputs, and stays so. A new run has it")
         return env
     return WithAchievedGoal(env)

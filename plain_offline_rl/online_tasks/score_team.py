@@ -1,6 +1,6 @@
 """Score a checkpoint of maddpg.py against acting at random and doing nothing, on the same episodes.
 
-python tools/score_team.py runs/mine/last.pt --episodes 500 --out episodes.json
+plain-offline-rl score-team runs/mine/last.pt --episodes 500 --out episodes.json
 """
 
 import copy
@@ -9,19 +9,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
 import torch
 import tyro
 
-from plain_offline_rl.aliases import Env, Row, Script
-from plain_offline_rl.checkpoints import author_of, load_checkpoint
+from plain_offline_rl.checkpoints import author_of, read_checkpoint
+from plain_offline_rl.contract import Env, Row, Script
 from plain_offline_rl.errors import require
 from plain_offline_rl.files import write_whole
-from plain_offline_rl.reporting.tables import markdown
-from plain_offline_rl.tasks.kinds import make_checked_task
+from plain_offline_rl.migrations import config_from
+from plain_offline_rl.reporting.markup import markdown
 
 Episodes = list[dict[str, Any]]
 
@@ -41,45 +40,53 @@ def nothing(space: Any) -> Any:
     return np.zeros_like(space.low).clip(space.low, space.high)
 
 
-def play(policy: Callable, env: Env, seed: int, episode: int) -> Row:
-    """Each agent's return and their mean over the learners, the first and last infos, and all actions."""
-    team = env.unwrapped
-    task = team.task
-    returns = dict.fromkeys(task.possible_agents, 0.0)
-    record: Row = {"return": 0.0, "returns": returns, "actions": []}
+class Recorded:
+    """A PettingZoo task that notes, for its latest episode, each agent's return, the actions, and two of the infos."""
 
-    def reset(reset: Callable = task.reset, **options: Any) -> tuple:
-        observations, infos = reset(**options)
-        record["first_info"] = copy.deepcopy(infos)
+    def __init__(self, task: Any) -> None:
+        self.task = task
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.task, name)
+
+    def reset(self, **options: Any) -> tuple:
+        observations, infos = self.task.reset(**options)
+        self.record: Row = {"return": 0.0, "returns": dict.fromkeys(self.possible_agents, 0.0), "actions": []}
+        self.record["first_info"] = copy.deepcopy(infos)
         return observations, infos
 
-    def step(actions: Row, step: Callable = task.step) -> tuple:
-        observations, rewards, *ends, infos = step(actions)
-        record["actions"].append(actions)
-        record["last_info"] = copy.deepcopy(infos)
+    def step(self, actions: Row) -> tuple:
+        observations, rewards, *ends, infos = self.task.step(actions)
+        self.record["actions"].append(actions)
+        self.record["last_info"] = copy.deepcopy(infos)
         for name, reward in rewards.items():
-            returns[name] += np.array(reward, float).item()
+            self.record["returns"][name] += np.array(reward, float).item()
         return observations, rewards, *ends, infos
 
+
+def play(policy: Callable, env: Env, seed: int, episode: int) -> Row:
+    """The record of a team whose task is `Recorded`, with the learners' mean return."""
+    team = env.unwrapped
     splits = np.cumsum([shape["observations"] for shape in team.shapes.values()])[:-1]
-    with patch.object(task, "reset", reset), patch.object(task, "step", step):
-        obs, _ = env.reset(seed=np.random.SeedSequence([seed, episode]).generate_state(1).item())
-        over = False
-        while not over:
-            observations = dict(zip(team.shapes, np.split(obs, splits), strict=True))
-            obs, reward, _, over, _ = env.step(policy(observations))
-            record["return"] += reward
-    return record
+    obs, _ = env.reset(seed=np.random.SeedSequence([seed, episode]).generate_state(1).item())
+    over = False
+    while not over:
+        observations = dict(zip(team.shapes, np.split(obs, splits), strict=True))
+        obs, reward, _, over, _ = env.step(policy(observations))
+        team.task.record["return"] += reward
+    return team.task.record
 
 
 def play_all(script: Script, path: Path, episodes: int) -> dict[str, Episodes]:
-    args = script.Args(**load_checkpoint(script, path)["args"])
-    env = make_checked_task(script, args)
+    policy = script.load_policy(path)
+    args = script.Args(**read_checkpoint(path)["args"])
+    env = script.make_task(args)
+    env.unwrapped.task = Recorded(env.unwrapped.task)
     spaces = {name: copy.deepcopy(env.unwrapped.task.action_space(name)) for name in env.unwrapped.shapes}
     for i, space in enumerate(spaces.values()):
         space.seed(i)
     policies: dict[str, Callable] = {
-        "The checkpoint": script.load_policy(path),
+        "The checkpoint": policy,
         "Random": lambda _: {name: space.sample() for name, space in spaces.items()},
         "Do nothing": lambda _: {name: nothing(space) for name, space in spaces.items()},
     }
@@ -123,4 +130,7 @@ def score_team(script: Script, args: Args) -> None:
 
 def main(argv: list[str] | None = None) -> None:
     args = tyro.cli(Args, args=argv, description=__doc__)
-    score_team(author_of(args.checkpoint, args.script, only="maddpg"), args)
+    config = config_from(read_checkpoint(args.checkpoint))
+    is_team = config["provenance"]["traits"].get("tasks") == "several agents"
+    require(is_team, f"this command is for maddpg.py and its forks, not for {config['script']}.py")
+    score_team(author_of(args.checkpoint, args.script), args)

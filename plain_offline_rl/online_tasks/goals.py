@@ -1,17 +1,23 @@
 """Any task with Gymnasium-Robotics' interface for goals, in the form that her.py expects of Fetch."""
 
 import copy
-import importlib
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from offline_tasks.robotics import allow_robotics
-from plain_offline_rl.aliases import Args, Arrays, Env
-from plain_offline_rl.errors import blame, needs_extra, require
-from plain_offline_rl.tasks.envs import check_spaces, quiet_mujoco, rendering, reset_with_long_seed
-from plain_offline_rl.tasks.goal_inputs import with_whole_state
+from plain_offline_rl.contract import Arrays, Env, Row
+from plain_offline_rl.errors import blame, require
+from plain_offline_rl.online_tasks.goal_inputs import with_whole_state
+from plain_offline_rl.tasks.envs import (
+    check_actions,
+    check_flat,
+    load_robotics,
+    quiet_mujoco,
+    rendering,
+    reset_with_long_seed,
+)
+from plain_offline_rl.tasks.kinds import explaining_task
 
 
 class CheckedGoals(gym.Wrapper):
@@ -25,14 +31,16 @@ class CheckedGoals(gym.Wrapper):
         spaces = getattr(env.observation_space, "spaces", {})
         for key in ("observation", "achieved_goal", "desired_goal"):
             require(key in spaces, f"its observations have no '{key}'")
-        check_spaces(env.action_space, spaces["observation"], spaces["desired_goal"])
+        check_flat(spaces["observation"])
+        check_flat(spaces["desired_goal"])
+        check_actions(env.action_space)
         require(env.has_wrapper_attr("compute_reward"), "has no compute_reward(achieved_goal, desired_goal, info)")
         self.reward_function = env.get_wrapper_attr("compute_reward")  # that of the outermost wrapper that has one
         self.knows_ends = env.has_wrapper_attr("compute_terminated")
         self.end_function = env.get_wrapper_attr("compute_terminated") if self.knows_ends else lambda *_: False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        obs, info = self.env.reset(options=options) if seed is None else reset_with_long_seed(self.env, seed)
+        obs, info = reset_with_long_seed(self.env, seed, options)
         self.goal_before = np.array(obs["desired_goal"])
         return obs, info
 
@@ -92,19 +100,10 @@ def trial_observations(env: Env) -> list[Arrays]:
     return seen
 
 
-def load_robotics(env_id: str) -> None:
-    """Register Gymnasium-Robotics' tasks, and let them build."""
-    with needs_extra("robotics"):
-        importlib.import_module("gymnasium_robotics")
-    allow_robotics(env_id)
-
-
-def make_goal_env(env_id: str, render_mode: str | None, max_episode_steps: int | None, args: Args | None) -> Env:
-    """`args` are those of the command line, if there is one."""
+def make_goal_env(env_id: str, render_mode: str | None, max_episode_steps: int | None, flags: Row | None) -> Env:
+    """A task with `CheckedGoals`. With the command's `flags`, a stored run keeps the inputs that it had."""
     quiet_mujoco()
-    if env_id.startswith(("Hand", "PointMaze", "AntMaze", "gymnasium_robotics:")):
+    with explaining_task(env_id, "goals"):
         load_robotics(env_id)
-    else:
-        allow_robotics(env_id)
-    env = CheckedGoals(gym.make(env_id, max_episode_steps, disable_env_checker=True, **rendering(render_mode)))
-    return with_whole_state(env, trial_observations(env), args if args and args.env == env_id else None)
+        env = CheckedGoals(gym.make(env_id, max_episode_steps, disable_env_checker=True, **rendering(render_mode)))
+        return with_whole_state(env, trial_observations(env), flags)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from plain_offline_rl.assessing.candidates import Candidate
-from plain_offline_rl.assessing.log import Log
+from plain_offline_rl.assessing.log_sample import Log
 
 POINTS = 1000
 MAX_ACTIONS = 8

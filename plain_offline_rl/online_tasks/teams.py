@@ -1,18 +1,19 @@
 """Any PettingZoo parallel task, in the form that maddpg.py expects of the particle tasks."""
 
 import importlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from plain_offline_rl.aliases import Arrays, Row, Script
+from plain_offline_rl.contract import Arrays, Row
 from plain_offline_rl.errors import require
+from plain_offline_rl.online_tasks.masks import check_masks
 from plain_offline_rl.tasks.envs import check_continuous, rendering
-from plain_offline_rl.tasks.masks import check_masks
+from plain_offline_rl.tasks.kinds import explaining_task
 
+ParticleShape = Callable[[Any, Any], Row]
 UNKNOWN_ID = "is neither MODULE:parallel_env nor a task of mpe2, such as simple_spread_v4"
 
 
@@ -64,7 +65,7 @@ class VectorTask:
         return self.as_vectors(observations), rewards, terminations, truncations, infos
 
 
-def find_shape(script: Script, task: VectorTask, name: Any) -> Row:
+def find_shape(task: VectorTask, name: Any, particle_shape: ParticleShape) -> Row:
     space = task.action_space(name)
     seen = task.task.observation_space(name)
     require(seen.is_np_flattenable, f"needs observations that flatten to a vector, but {name} has {seen}")
@@ -76,19 +77,19 @@ def find_shape(script: Script, task: VectorTask, name: Any) -> Row:
     require(fits, f"needs Discrete or flat, bounded Box actions, but {name} has {space}")
     check_continuous(space)
     if type(task.unwrapped).__module__.startswith("mpe2."):
-        return script.particle_shape(task, name)
+        return particle_shape(task, name)
     return shape | {"actions": space.shape[0], "choices": [], "low": space.low.tolist(), "high": space.high.tolist()}
 
 
 class Shapes(Mapping):
     """Each agent's shape, found on demand, as an agent that does not learn may have any spaces."""
 
-    def __init__(self, script: Script, task: VectorTask) -> None:
-        self.script = script
+    def __init__(self, task: VectorTask, particle_shape: ParticleShape) -> None:
+        self.particle_shape = particle_shape
         self.task = task
 
     def __getitem__(self, name: Any) -> Row:
-        return find_shape(self.script, self.task, name)
+        return find_shape(self.task, name, self.particle_shape)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.task.possible_agents)
@@ -97,24 +98,14 @@ class Shapes(Mapping):
         return len(self.task.possible_agents)
 
 
-def make_team_task(script: Script, env_id: str, render_mode: str | None, limit: int | None) -> tuple[Any, Any]:
-    """The task, and its `Shapes`."""
-    require(env_id.endswith(":parallel_env"), UNKNOWN_ID)
-    module = importlib.import_module(env_id.removesuffix(":parallel_env"))
-    require(hasattr(module, "parallel_env"), f"{module.__name__} has no parallel_env")
-    task = VectorTask(module.parallel_env(**rendering(render_mode)), limit)
-    task.reset(seed=0)  # so that an action mask is refused before training
-    return task, Shapes(script, task)
-
-
-@contextmanager
-def explaining_particle_ids() -> Iterator[None]:
-    """Around a script's `make_task`, which takes any id without a colon for a module of mpe2."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        require(not str(error.name).startswith("mpe2."), UNKNOWN_ID)
-        raise
-    except AttributeError as error:
-        require(error.name != "parallel_env", UNKNOWN_ID)
-        raise
+def make_team_task(
+    env_id: str, render_mode: str | None, max_episode_steps: int | None, particle_shape: ParticleShape
+) -> tuple[Any, Mapping[Any, Row]]:
+    """A `VectorTask`, and its `Shapes`. `particle_shape` gives those of an agent of mpe2."""
+    with explaining_task(env_id, "several agents"):
+        require(env_id.endswith(":parallel_env"), UNKNOWN_ID)
+        module = importlib.import_module(env_id.removesuffix(":parallel_env"))
+        require(hasattr(module, "parallel_env"), f"{module.__name__} has no parallel_env")
+        task = VectorTask(module.parallel_env(**rendering(render_mode)), max_episode_steps)
+        task.reset(seed=0)  # so that an action mask is refused before training
+    return task, Shapes(task, particle_shape)

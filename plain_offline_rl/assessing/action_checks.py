@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plain_offline_rl.assessing.candidates import Candidate
-from plain_offline_rl.assessing.log import Log
+from plain_offline_rl.assessing.log_sample import Log
 
 STILL = 0.01  # the variation below which a policy is constant
 FAR = 1.5  # times the distance of the closest policy

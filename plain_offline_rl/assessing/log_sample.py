@@ -8,9 +8,9 @@ import h5py
 import numpy as np
 
 import offline_tasks
-from plain_offline_rl.aliases import Arrays
-from plain_offline_rl.assessing.support import unexplained_shares
+from plain_offline_rl.contract import Arrays
 from plain_offline_rl.errors import blame, require
+from plain_offline_rl.logs.exploration import unexplained_shares
 from plain_offline_rl.tasks.datasets import load_dataset
 
 MIN_ROWS = 100
