@@ -44,11 +44,14 @@ def make_runs(check: Check, args: Args) -> list[Path]:
 
 
 def describe(folders: list[Path]) -> list[str]:
-    """Each seed's last evaluation, and two means over the seeds."""
+    """Each seed's last evaluation, or the range of many, and two means over the seeds."""
     runs = [read_csv(folder / "evals.csv") for folder in folders]
     column = "success_rate" if runs[0][-1]["success_rate"] else "return_mean"
     digits = ".2f" if column == "success_rate" else ".1f"
-    last = ", ".join(f"{float(rows[-1][column]):{digits}}" for rows in runs)
+    finals = [float(rows[-1][column]) for rows in runs]
+    last = ", ".join(f"{final:{digits}}" for final in finals)
+    if len(runs) > 3:
+        last = f"{min(finals):{digits}} to {max(finals):{digits}} over {len(runs)} seeds"
     late = mean(float(row[column]) for rows in runs for row in rows[len(rows) // 2 :])
     exploring = [float(rows[-1]["training_return"]) for rows in runs if rows[-1]["training_return"]]
     return [last, f"{late:{digits}}", f"{mean(exploring):.1f}" if exploring else ""]

@@ -9,5 +9,5 @@ pip install --quiet --no-deps d4rl==1.1 # the tests' oracle; its own dependencie
 ruff check .
 ruff format --check .
 mypy
-python tools/sync.py --check
+plain-offline-rl sync --check
 pytest --numprocesses auto --maxprocesses 4 "$@"

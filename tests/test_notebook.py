@@ -11,6 +11,7 @@ import wandb
 
 import iql
 import plain_offline_rl
+import td3_bc
 from helpers import DEMO, ROOT, assert_same_run, read_checkpoint, train
 from plain_offline_rl.reporting.runs import read_run
 from plain_offline_rl.training import tracking
@@ -106,8 +107,12 @@ def test_the_callers_wandb_run_stays_open_and_an_online_one_keeps_ours_online(mo
     assert tracking.choose_mode() == "online"
 
 
-def test_the_manuals_example_runs_as_written(capsys):
+def test_the_manuals_example_runs_as_written(capsys, monkeypatch):
     section = (ROOT / "docs/runs.md").read_text(encoding="utf-8").split("## From Python")[1]
     Path("demo").symlink_to(ROOT / "demo")
-    exec(re.search(r"(?s)```python\n(.*?)```", section)[1], {})
-    assert re.search(r"-?\d+\.\d", capsys.readouterr().out.splitlines()[-1])
+    monkeypatch.setattr("td3_bc.Agent", td3_bc.Agent)  # which the example replaces
+    names = {}
+    for code in re.findall(r"(?s)```python\n(.*?)```", section):
+        exec(code, names)
+    assert re.search(r"Q tensor\(\[\[ *-?\d+\.\d", capsys.readouterr().out)
+    assert "agent" in read_run(names["folder"]).changes

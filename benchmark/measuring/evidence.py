@@ -8,7 +8,8 @@ from statistics import mean, stdev
 from typing import NamedTuple
 
 from plain_offline_rl.files import read_csv
-from plain_offline_rl.reporting.figures import Curve, Panels, curves, render
+from plain_offline_rl.migrations import traits_of
+from plain_offline_rl.reporting.figures import Curve, Panels, add_levels, curves, render
 from plain_offline_rl.reporting.markup import markdown
 from plain_offline_rl.reporting.published import PUBLISHED
 from plain_offline_rl.reporting.runs import read_runs
@@ -85,8 +86,8 @@ def is_full(method: str, updates: int) -> bool:
 
 def score(curve: Curve, algorithm: str) -> float:
     """By the report's protocols."""
-    window = 10 if algorithm == "td3_bc" and len(curve) >= 100 else 1
-    return mean([*curve.values()][-window:])
+    window, least = traits_of(algorithm.split()[0], {}).get("score_window", (1, 1))
+    return mean([*curve.values()][-window if len(curve) >= least else -1 :])
 
 
 def summary(scores: list[float]) -> str:
@@ -106,11 +107,17 @@ def cell_table(results: Results, full: bool) -> str:
 
 
 def headline_figure(results: Results) -> bytes:
+    """TD3+BC and IQL at full length, with their published scores."""
     panels: Panels = {}
+    levels: dict[str, list[float | None]] = {}
     for (dataset, method, updates), runs in by_cell(results).items():
-        if is_full(method, updates):
+        if is_full(method, updates) and method in ("td3_bc", "iql"):
             panels.setdefault(f"{dataset} regenerated", {})[HEADLINE[method]] = runs
-    return draw(panels)
+            published = PUBLISHED.get((method, dataset))
+            levels.setdefault(dataset, []).append(float(published["mean"]) if published else None)
+    figure = curves(panels, dict.fromkeys(panels, "Normalised score"), min(len(panels), 4))
+    add_levels(figure, [*levels.values()])
+    return render(figure, "png")
 
 
 def precision_table(results: Results) -> str:

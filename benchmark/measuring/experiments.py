@@ -31,7 +31,7 @@ def dataset(env: str, folder: Path) -> Path:
 
 
 def collect_commands(excerpts: Path, folder: Path) -> list[list[str]]:
-    """The flags of collect.py for each dataset that `folder` lacks."""
+    """The flags of `collect` for each dataset that `folder` lacks."""
     sources = {env: [f"--checkpoint={excerpts / env.replace('-', '_', 1)}.hdf5"] for env in ROBOTS}
     sources[MAZE] = ["--oracle", "--noise=0.5"]
     missing = [env for env in sources if not dataset(env, folder).exists()]
@@ -39,7 +39,7 @@ def collect_commands(excerpts: Path, folder: Path) -> list[list[str]]:
 
 
 def sweep_commands(folder: Path) -> list[list[str]]:
-    """The flags of sweep.py for each sweep."""
+    """The flags of `sweep` for each sweep."""
     commands = []
     for script, envs, seeds, updates, flags in SWEEPS:
         datasets = [str(dataset(env, folder)) for env in envs]

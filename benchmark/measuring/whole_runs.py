@@ -20,7 +20,7 @@ import wandb
 
 from plain_offline_rl.errors import require
 from plain_offline_rl.files import read_csv
-from plain_offline_rl.scripts import DEMO, ROOT
+from plain_offline_rl.scripts import DEMO
 
 
 def write_million_rows(path: Path) -> Path:
@@ -94,7 +94,7 @@ def time_saving(script: ModuleType, folder: Path, rounds: int) -> float:
 def sweep_rate(script: Path, dataset: Path, runs: int, flags: list[str], scratch: Path, cache: str) -> float:
     """Updates per second of so many runs at once, over updates 2,500 to 5,000 and the evaluation that follows."""
     out = Path(tempfile.mkdtemp(dir=scratch))
-    command = [sys.executable, str(ROOT / "benchmark/sweep.py"), f"--out={out}", f"--scripts={script}"]
+    command = [sys.executable, "-m", "plain_offline_rl", "sweep", f"--out={out}", f"--scripts={script}"]
     command += [
         f"--workers={runs}",
         "--envs=hopper-medium-v2",

@@ -1,6 +1,6 @@
 """Turn logs into a dataset. A row holds an observation, the action taken on it, and its reward.
 
-python tools/convert.py log.csv --out log.hdf5 --observations 'sensor_*' --actions valve --reward profit \\
+plain-offline-rl convert log.csv --out log.hdf5 --observations 'sensor_*' --actions valve --reward profit \\
     --episode batch --time step --other-ends truncated
 """
 

@@ -69,6 +69,15 @@ def curves(panels: Panels, units: dict[str, str], columns: int = 0, steps_are: s
     return draw(panels, units, steps_are, plot, columns)
 
 
+@matplotlib.rc_context(STYLE)
+def add_levels(figure: Figure, levels: list[list[float | None]]) -> None:
+    """In each panel of `curves`, a level line for each method's published score, in that method's colour."""
+    for axes, published in zip(figure.axes, levels, strict=True):
+        for line, level in zip(axes.get_lines(), published, strict=True):
+            if level is not None:
+                axes.axhline(level, color=line.get_color(), linewidth=0.7, linestyle=(0, (1, 1)))
+
+
 def against_setting(panels: Panels, units: dict[str, str], name: str, values: list[str]) -> Figure:
     """The mean score, and bars of one standard deviation, at each of a setting's evenly spaced values."""
 

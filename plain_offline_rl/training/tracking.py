@@ -58,7 +58,8 @@ def tracked(options: Row) -> Iterator[wandb.Run]:
     """`options` are those of `wandb.init`."""
     run = start_somehow(options)
     if not run.disabled:
-        print("W&B     ", run.url or f"offline; upload with: wandb sync {shlex.quote(run.settings.sync_dir)}")
+        upload = f"offline; upload with: wandb sync {shlex.quote(run.settings.sync_dir)}"
+        print("W&B     ", upload if run.offline else run.url)
     exit_code = 1
     try:
         yield run
