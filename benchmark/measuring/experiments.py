@@ -19,8 +19,6 @@ SWEEPS = [  # script, tasks, seeds, updates and other flags
     *[(script, ROBOTS, "0 1 2", 100_000, "") for script in ("td3_bc", "iql")],
     *[(script, ROBOTS[:2], "0 1 2", 100_000, "--precision bf16") for script in ("td3_bc", "iql")],
     ("rebrac", CHEETAH, "0", 1_000_000, "--batch-size 256"),
-    ("rebrac", CHEETAH, "0", 20_000, "--batch-size 256 --actor-bc-coef 0.05"),
-    *[("fql", CHEETAH, "1", 30_000, f"{FQL} --alpha {alpha}") for alpha in (0.03, 0.3, 3)],
     ("fql", CHEETAH, "0", 100_000, f"{FQL} --alpha 0.3"),
     ("gciql", [MAZE], "0", 100_000, GCIQL),
 ]
