@@ -77,7 +77,7 @@ class Args:
     max_grad_norm: NonNegative = 0.25  # the gradient is clipped to this norm
     env: str = "hopper-medium-v2"  # D4RL or Minari id, or with --dataset a Gymnasium id or none; selects the defaults
     dataset: str | None = None  # .hdf5, .h5 or .npz file to train on instead of the official one
-    anyway: bool = False  # without a simulator: train on a log that looks unsafe to learn from
+    anyway: bool = False  # train on data that the package's checks refuse
     normalize: OnOff = True  # standardise observations as our other scripts do; if False, by the paper's std + 1e-6
     seed: Annotated[int, 0, 2**32 - 1] = 0  # seeds the weights, the batches and the evaluation's start states
     max_timesteps: Count = 100_000  # number of updates
@@ -107,7 +107,8 @@ def task_settings(task: str) -> Args:
     """The defaults for one id."""
     family = task.split("-")[0]
     if family in TARGET_RETURNS:
-        return Args(target_return=TARGET_RETURNS[family], return_scale=1000.0, normalize=False)
+        is_fast = family == "halfcheetah" and "expert" in task  # the authors' code also asks these for 12,000
+        return Args(target_return=12_000.0 if is_fast else TARGET_RETURNS[family], return_scale=1000.0, normalize=False)
     return Args()
 
 
@@ -131,6 +132,7 @@ def prepare(data: Tensors, args: Args) -> Tensors:
     require(math.isfinite(args.target_return or 0), "--target-return must be finite")
     require(args.return_scale is None or 0 < args.return_scale < math.inf, "--return-scale must be finite and above 0")
     require(data["episode_ends"].mean() <= 0.5, "most rows end an episode, as in a shuffled file, so none has a return")
+    data = addons.whole_episodes(data, asdict(args)) if HAS_ADDONS else data  # a piece's return would mean nothing
     ends = data["episode_ends"].nonzero().squeeze(-1)
     lengths = ends.diff(prepend=ends.new_tensor([-1]))
     if not data["terminals"][-1] and lengths[-1] < lengths.max():  # the file stops in the middle of an episode
@@ -220,15 +222,17 @@ class Actor(nn.Module):
         self.fields = [1, 1, obs_dim, action_dim]  # of a remembered step: its number from 1, the return before it, s, a
         self.memory_shape = (args.context, sum(self.fields))
 
-    def calibrate(self, data: Tensors) -> None:
-        """Take the inputs' units, and the default target, from the dataset."""
+    def calibrate(self, data: Tensors, keep_units: bool) -> None:
+        """Take the default target from the dataset, and also the inputs' units, unless trained weights have theirs."""
+        returns = data["returns_to_go"]
+        self.best_return.copy_(returns[data["timesteps"] == 0].max())
+        if keep_units:
+            return
+        self.return_scale.fill_(self.args.return_scale or returns.abs().max().item() or 1)
         if not self.args.normalize:
             std, mean = torch.std_mean(data["observations"], 0, correction=0)
             self.obs_mean.copy_(mean)
             self.obs_std.copy_(std + 1e-6)
-        returns = data["returns_to_go"]
-        self.return_scale.fill_(self.args.return_scale or returns.abs().max().item() or 1)
-        self.best_return.copy_(returns[data["timesteps"] == 0].max())
 
     def predict(self, returns_to_go: Tensor, obs: Tensor, actions: Tensor, timesteps: Tensor, mask: Tensor) -> Tensor:
         """The action of each step of each window, from the tokens up to that step's observation."""
@@ -306,8 +310,8 @@ def fit(agent: Agent, data: Tensors, envs: list[Env], progress: "Progress") -> N
     """The training loop. A new run starts at step 0, which only scores the untrained agent."""
     args = agent.args
     checkpoint = progress.checkpoint
-    if "agent" not in checkpoint:  # trained weights keep the units that they learned in
-        agent.actor.calibrate(data)
+    if not checkpoint["evals"]:
+        agent.actor.calibrate(data, bool(args.init_from))
     if args.target_return is None:
         tqdm.write(f"Target   {agent.actor.best_return:.6g}, the best episode's return")
     metrics: Tensors = {}
@@ -456,7 +460,7 @@ def find_dataset(args: Args, env: Env) -> Path:
 
 def load_dataset(path: str | Path, env: Env) -> Arrays:
     """A file's transitions in file order, before any normalisation. `terminals` never marks a time limit."""
-    if HAS_ADDONS:
+    if HAS_ADDONS:  # from any layout. An agent that sets `whole_episodes` also gets the rows at time limits
         data = addons.read_columns(path, env, COLUMNS, whole_episodes=hasattr(Agent, "whole_episodes"))
     else:
         try:
@@ -474,7 +478,7 @@ def load_dataset(path: str | Path, env: Env) -> Arrays:
 
 # ---- Tensors
 def load_tensors(env: Env, args: Args, checkpoint: Checkpoint) -> Tensors:
-    """The dataset on the device, in the agent's units. A new run finds those here, and a resumed one keeps its own."""
+    """The dataset on the device, in the agent's units. Those become the checkpoint's `scaling`."""
     path = find_dataset(args, env)
     data = {}
     for key, column in load_dataset(path, env).items():  # integers, such as an image's bytes, keep their type
@@ -485,22 +489,24 @@ def load_tensors(env: Env, args: Args, checkpoint: Checkpoint) -> Tensors:
     checkpoint["dataset_path"] = str(path)
     print(f"Dataset  {path}, {len(data['actions']):,} rows")
 
-    size = data["observations"].shape[1:]
-    scaling: Row = {"obs_mean": torch.zeros(size), "obs_std": torch.ones(size)}
-    scaling |= {"action_center": 0, "action_radius": 1, "action_limits": (-1, 1)}  # D4RL's actions need none
     if HAS_ADDONS:
         addons.check_data(data, env, checkpoint)
-        scaling |= addons.find_units(data, env, checkpoint)  # of other actions, and of a task of your own
-    epsilon = scaling.pop("obs_epsilon", 1e-3)
+        scaling: Row = addons.find_units(data, env, checkpoint)  # of the actions, and of your own task's rewards
+    else:
+        scaling = {"action_center": 0, "action_radius": 1, "action_limits": (-1, 1)}  # those of D4RL's robots
+    epsilon = scaling.pop("obs_epsilon", 1e-3)  # 1e-3 is for benchmarks. Your own task gets one that fits its units
+    size = data["observations"].shape[1:]
+    scaling |= {"obs_mean": torch.zeros(size), "obs_std": torch.ones(size)}
     if args.normalize:
         std, mean = torch.std_mean(data["observations"], 0, correction=0)
         scaling |= {"obs_mean": mean, "obs_std": std + epsilon}
-    scaling = checkpoint.setdefault("scaling", scaling)
+    scaling = checkpoint.setdefault("scaling", scaling)  # trained weights keep the units that they have
+
     for key in ("observations", "next_observations"):
         if data[key].is_floating_point():
             data[key].sub_(scaling["obs_mean"]).div_(scaling["obs_std"])
     if HAS_ADDONS:
-        data |= addons.in_agent_units(data, checkpoint)  # those actions and rewards
+        data |= addons.in_agent_units(data, checkpoint)  # the actions and rewards, by that scaling
     return {key: column.to(args.device) for key, column in data.items()}
 
 
@@ -810,7 +816,7 @@ def set_up_torch(device: str) -> None:
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
-    """Flags override the paper's settings for the task."""
+    """Flags override the paper's settings for the task, so a first pass finds out which task that is."""
     cli = addons.parse_flags if HAS_ADDONS else tyro.cli  # the package's also checks the values
     args = cli(Args, args=argv, default=task_settings(Args.env), description=__doc__)
     task = re.sub("^(d4rl|legacy)/", "", args.env)

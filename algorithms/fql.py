@@ -76,7 +76,7 @@ class Args:
     reward_shift: Annotated[float, -math.inf, math.inf] = 0.0  # added to every reward
     env: str = "hopper-medium-v2"  # D4RL, OGBench or Minari id, or with --dataset a Gymnasium id or none
     dataset: str | None = None  # .hdf5, .h5 or .npz file to train on instead of the official one
-    anyway: bool = False  # without a simulator: train on a log that looks unsafe to learn from
+    anyway: bool = False  # train on data that the package's checks refuse
     normalize: OnOff = False  # standardise observations, and on a task of your own also the rewards
     seed: Annotated[int, 0, 2**32 - 1] = 0  # seeds the weights, the batches and the evaluation's start states
     max_timesteps: Count = 1_000_000  # number of updates
@@ -465,7 +465,7 @@ def find_dataset(args: Args, env: Env) -> Path:
 
 def load_dataset(path: str | Path, env: Env) -> Arrays:
     """A file's transitions in file order, before any normalisation. `terminals` never marks a time limit."""
-    if HAS_ADDONS:
+    if HAS_ADDONS:  # from any layout. An agent that sets `whole_episodes` also gets the rows at time limits
         data = addons.read_columns(path, env, COLUMNS, whole_episodes=hasattr(Agent, "whole_episodes"))
     else:
         try:
@@ -483,7 +483,7 @@ def load_dataset(path: str | Path, env: Env) -> Arrays:
 
 # ---- Tensors
 def load_tensors(env: Env, args: Args, checkpoint: Checkpoint) -> Tensors:
-    """The dataset on the device, in the agent's units. A new run finds those here, and a resumed one keeps its own."""
+    """The dataset on the device, in the agent's units. Those become the checkpoint's `scaling`."""
     path = find_dataset(args, env)
     data = {}
     for key, column in load_dataset(path, env).items():  # integers, such as an image's bytes, keep their type
@@ -494,22 +494,24 @@ def load_tensors(env: Env, args: Args, checkpoint: Checkpoint) -> Tensors:
     checkpoint["dataset_path"] = str(path)
     print(f"Dataset  {path}, {len(data['actions']):,} rows")
 
-    size = data["observations"].shape[1:]
-    scaling: Row = {"obs_mean": torch.zeros(size), "obs_std": torch.ones(size)}
-    scaling |= {"action_center": 0, "action_radius": 1, "action_limits": (-1, 1)}  # D4RL's actions need none
     if HAS_ADDONS:
         addons.check_data(data, env, checkpoint)
-        scaling |= addons.find_units(data, env, checkpoint)  # of other actions, and of a task of your own
-    epsilon = scaling.pop("obs_epsilon", 1e-3)
+        scaling: Row = addons.find_units(data, env, checkpoint)  # of the actions, and of your own task's rewards
+    else:
+        scaling = {"action_center": 0, "action_radius": 1, "action_limits": (-1, 1)}  # those of D4RL's robots
+    epsilon = scaling.pop("obs_epsilon", 1e-3)  # 1e-3 is for benchmarks. Your own task gets one that fits its units
+    size = data["observations"].shape[1:]
+    scaling |= {"obs_mean": torch.zeros(size), "obs_std": torch.ones(size)}
     if args.normalize:
         std, mean = torch.std_mean(data["observations"], 0, correction=0)
         scaling |= {"obs_mean": mean, "obs_std": std + epsilon}
-    scaling = checkpoint.setdefault("scaling", scaling)
+    scaling = checkpoint.setdefault("scaling", scaling)  # trained weights keep the units that they have
+
     for key in ("observations", "next_observations"):
         if data[key].is_floating_point():
             data[key].sub_(scaling["obs_mean"]).div_(scaling["obs_std"])
     if HAS_ADDONS:
-        data |= addons.in_agent_units(data, checkpoint)  # those actions and rewards
+        data |= addons.in_agent_units(data, checkpoint)  # the actions and rewards, by that scaling
     return {key: column.to(args.device) for key, column in data.items()}
 
 
@@ -774,7 +776,7 @@ def set_up_torch(device: str) -> None:
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
-    """Flags override the paper's settings for the task."""
+    """Flags override the paper's settings for the task, so a first pass finds out which task that is."""
     cli = addons.parse_flags if HAS_ADDONS else tyro.cli  # the package's also checks the values
     args = cli(Args, args=argv, default=task_settings(Args.env), description=__doc__)
     task = re.sub("^(d4rl|legacy)/", "", args.env)

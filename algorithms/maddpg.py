@@ -22,7 +22,6 @@ import random
 import re
 import sys
 import time
-import warnings
 from collections import ChainMap, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -416,7 +415,10 @@ class Player:
             for action in saved["actions"].tolist():
                 self.step(action)
             if self.obs.tolist() != saved["obs"]:
-                warnings.warn("the task does not repeat for a seed, so this run will differ from an unbroken one")
+                print("Episode  the task does not repeat for a seed, so the unfinished one is given up for a new one")
+                self.episodes = saved["episodes"] + 1
+                self.returns = deque(saved["returns"], maxlen=100)
+                self.begin_episode()
 
     def begin_episode(self) -> None:
         seed = np.random.SeedSequence([self.seed, self.episodes, 1]).generate_state(1).item()
@@ -777,7 +779,7 @@ def set_up_torch(device: str) -> None:
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
-    """Flags override the paper's settings for the task."""
+    """Flags override the paper's settings for the task, so a first pass finds out which task that is."""
     cli = addons.parse_flags if HAS_ADDONS else tyro.cli  # the package's also checks the values
     args = cli(Args, args=argv, default=task_settings(Args.env), description=__doc__)
     task = re.sub("^(d4rl|legacy)/", "", args.env)

@@ -15,9 +15,8 @@ from typing import Any
 import gymnasium as gym
 
 from offline_tasks.facts import TaskFacts
-from offline_tasks.no_simulator import from_file as without_simulator
 
-__all__ = ["TASKS", "d4rl_cache", "make", "without_simulator"]
+__all__ = ["TASKS", "d4rl_cache", "make"]
 
 with Path(__file__).with_name("tasks.csv").open(newline="") as _file:
     TASKS = {row["id"]: row for row in csv.DictReader(_file)}

@@ -9,6 +9,7 @@ class TaskFacts(TypedDict, total=False):
     scored_by_success: bool  # the reference scores are rates of success, and not returns
     goals: bool  # `reset` puts a whole observation in info["goal"]
     shows: Literal["goal", "memory"]  # what a script's own wrapper adds to each observation
+    other_rewards: str  # how its rewards differ from those that the official dataset recorded
     at_once: int  # the most environments that an evaluation may make
     blank_result: dict[str, Any]  # there is no simulator, and this is what an evaluation gives
     dataset_path: str  # the official file, if it is on this machine

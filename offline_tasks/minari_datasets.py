@@ -14,7 +14,7 @@ import minari
 import numpy as np
 
 from offline_tasks import d4rl_cache, minari_folder, no_simulator
-from offline_tasks.minari_specs import difference, turned_maze
+from offline_tasks.minari_specs import difference, reward_difference, turned_maze
 from offline_tasks.robotics import allow_robotics
 
 
@@ -132,7 +132,13 @@ def make(task: str, render_mode: str | None) -> gym.Env:
     if misfit:
         advice = f"Pass --dataset {path}, with an --env of your own that matches the recording, or with --env none"
         raise gym.error.Error(f"{misfit}, so a score would mean nothing. {advice}")
-    env = env or no_simulator.from_file(path)
+    if env is None:
+        with h5py.File(path) as file:
+            env = no_simulator.NoSimulator(
+                file["observations"].shape[1:], no_simulator.action_range(file["actions"][()])
+            )
+    elif other := reward_difference(dataset, env):
+        env.metadata = env.metadata | {"other_rewards": other}
     if isinstance(env.observation_space, gym.spaces.Dict):
         env = gym.wrappers.FlattenObservation(env)
     scores = tuple(dataset.storage.metadata.get(key) for key in ("ref_min_score", "ref_max_score"))

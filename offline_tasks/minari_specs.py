@@ -69,3 +69,16 @@ def difference(dataset: Any, env: gym.Env) -> str | None:
         if then != now:
             return f"it was recorded with {name} {then}, but its evaluation environment has {now}"
     return None
+
+
+def reward_difference(dataset: Any, env: gym.Env) -> str | None:
+    """How the evaluation pays otherwise than the recording did, if their options or wrappers show that it does."""
+    if not (dataset.env_spec and env.spec):
+        return None
+    parameter = inspect.signature(type(env.unwrapped)).parameters.get("reward_type")
+    usual = parameter.default if parameter else "the usual"
+    kinds = []
+    for spec in (dataset.env_spec, env.spec):
+        wrappers = [each.name for each in spec.additional_wrappers if "Reward" in each.name]
+        kinds.append(" with ".join([str(spec.kwargs.get("reward_type", usual)), *wrappers]))
+    return None if kinds[0] == kinds[1] else f"it was recorded with {kinds[0]} rewards, but is scored with {kinds[1]}"

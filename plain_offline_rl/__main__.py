@@ -12,7 +12,7 @@ COMMANDS = {  # the module of each, and what it does
     "sweep": ("sweeping.sweep", "run scripts x datasets x settings x seeds"),
     "report": ("reporting.report", "turn runs into tables and figures"),
     "convert": ("logs.convert", "turn logs into a dataset"),
-    "assess": ("assessing.assess", "compare runs from their log alone"),
+    "assess": ("assessing.assess", "check policies against a log"),
     "export": ("exporting.export", "write a checkpoint's policy as ONNX"),
     "collect": ("collecting.collect", "roll out a policy, and write a dataset"),
     "save-buffer": ("collecting.save_buffer", "write the buffer of a run of td3.py as a dataset"),

@@ -17,6 +17,7 @@ from plain_offline_rl.scoring.evaluating import score
 from plain_offline_rl.sources import read_source
 from plain_offline_rl.tasks.datasets import read_columns
 from plain_offline_rl.tasks.envs import make_env
+from plain_offline_rl.tasks.whole_episodes import whole_episodes
 from plain_offline_rl.training.data_checks import check_data
 from plain_offline_rl.training.flags import parse_flags
 from plain_offline_rl.training.losses import keep_losses
@@ -41,6 +42,7 @@ __all__ = [
     "make_team_task",
     "find_dataset",
     "read_columns",
+    "whole_episodes",
     "find_units",
     "in_agent_units",
     "read_checkpoint",

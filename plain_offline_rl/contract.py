@@ -25,6 +25,7 @@ class Traits(TypedDict, total=False):
     bootstraps_with: float  # the discount of values that it learns from rewards, which --normalize may then rescale
     changes_rewards: bool  # a flag changes the rewards, and is meant for them as they are
     only_clones: bool  # its policy copies the data, so it is safe on a log that shows no other actions
+    needs_rewards: bool  # so a dataset without any is refused. If it is left out, all need them that do not only clone
     follows_length: bool  # it has a schedule, so a run that was made longer differs from one long run
     score_window: tuple[int, int]  # the score is the mean of so many last evaluations, if there are at least so many
     fixed_flags: list[str]  # of its own, which the weights depend on, so --evaluate and --init-from cannot change them

@@ -42,9 +42,18 @@ def room_in(folder: Path, controller: str) -> int | None:
     return max(0, limit - used + cached)
 
 
+def room_in_address_space() -> int | None:
+    """None without `ulimit -v`. What the process has merely reserved counts against that too."""
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return None
+    process = psutil.Process()
+    limit, _ = process.rlimit(psutil.RLIMIT_AS)
+    return None if limit == psutil.RLIM_INFINITY else max(0, limit - process.memory_info().vms)
+
+
 def free_bytes() -> int:
-    """The machine's available memory, or less where a container or a cluster's job sets a limit."""
-    rooms = [room_in(*group) for group in own_cgroups()]
+    """The machine's available memory, or less where a container, a cluster's job or the shell sets a limit."""
+    rooms = [room_in_address_space(), *(room_in(*group) for group in own_cgroups())]
     return min([psutil.virtual_memory().available, *(room for room in rooms if room is not None)])
 
 

@@ -78,4 +78,5 @@ def check_probe(policy: Policy, agent_class: type, checkpoint: Checkpoint, path:
         same = actions.shape == probe["actions"].shape and ((actions - probe["actions"]).abs() <= allowed).all()
         source = checkpoint["parts"][-1]["source"]
         complaint = f"this script gives other actions than the one that trained {path}"
-        require(same, f"{complaint}. Undo the edit, or copy the run's own {source} over it")
+        advice = "Undo the edit, or start a new run with --init-from. To score changed actions, wrap `make_task`"
+        require(same, f"{complaint}, which is kept beside it as {source}. {advice}")

@@ -9,12 +9,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 OUR_PACKAGES = "plain_offline_rl", "offline_tasks"
+PLANNED = "OFFLINE_RL_PLANNED_VERSION"  # the variable in which a sweep tells a run the code that it expects
 
 
 class Source(NamedTuple):
     path: Path
     contents: bytes
     imports: str  # the version of the files that it imports, or nothing if there are none
+
+    @property
+    def version(self) -> str:
+        return code_version(self.contents) + self.imports
 
 
 @cache

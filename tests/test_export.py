@@ -108,7 +108,7 @@ class Actor(nn.Module):
         super().__init__()
         self.net = nn.Linear(11, 3)
 
-    def calibrate(self, data):
+    def calibrate(self, *_):
         pass
 
     def forward(self, obs, reward, memory, noise=None):

@@ -42,7 +42,9 @@ def million_rows(args: Any) -> dict[str, torch.Tensor]:
     loader = our_script("td3_bc")
     settings = loader.Args(dataset=str(DEMO), normalize=vars(args).get("normalize", False), device=args.device)
     with redirect_stdout(None):
-        data = loader.load_tensors(loader.make_env(settings.env), settings, {"args": vars(settings), "traits": {}})
+        data = loader.load_tensors(
+            loader.make_env(settings.env), settings, {"args": vars(settings), "traits": {}, "evals": []}
+        )
     return {key: torch.cat(100 * [column]) for key, column in data.items()}
 
 

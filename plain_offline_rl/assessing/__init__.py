@@ -1,1 +1,1 @@
-"""What a log alone can tell about itself, and about the policies that were trained on it."""
+"""Checking policies against a log, without a simulator."""

@@ -1,4 +1,4 @@
-"""What a policy's actions show without any estimate of its value."""
+"""What a policy's actions show."""
 
 from dataclasses import dataclass
 
@@ -34,18 +34,22 @@ def clone_distance(log: Log) -> float:
     return float(np.sqrt(varying.mean())) if len(varying) else 0.0
 
 
+def units(log: Log) -> np.ndarray:
+    """The logged actions' standard deviations. To move an action that is fixed is to go far."""
+    logged = log.actions.astype(float)
+    return np.where(np.ptp(logged, axis=0) > 0, logged.std(0), 0.01 * abs(logged[0]).clip(min=1))
+
+
+def distance(actions: np.ndarray, log: Log, rows: np.ndarray | slice = slice(None)) -> float:
+    squares = np.square((actions - log.actions)[rows] / units(log)).mean(0)
+    return float(np.sqrt(squares.sum() / max((np.ptp(log.actions, axis=0) > 0).sum(), 1)))
+
+
 def measure(candidate: Candidate, log: Log) -> Check:
-    if not all(
-        np.isfinite(part).all() for part in (candidate.actions, candidate.next_actions, candidate.first_actions)
-    ):
+    if not np.isfinite(candidate.actions).all():
         return Check(np.nan, np.nan, NOT_FINITE)
-    logged = log.steps["actions"].astype(float)
-    varies = np.ptp(logged, axis=0) > 0
-    units = np.where(varies, logged.std(0), 0.01 * abs(logged[0]).clip(min=1))  # moving a fixed action is going far
-    variation = (candidate.actions.std(0, dtype=float) / units).max()
-    squares = np.square((candidate.actions - logged) / units).mean(0)
-    distance = np.sqrt(squares.sum() / max(varies.sum(), 1))
-    return Check(variation, distance, CONSTANT if variation < STILL else "")
+    variation = (candidate.actions.std(0, dtype=float) / units(log)).max()
+    return Check(variation, distance(candidate.actions, log), CONSTANT if variation < STILL else "")
 
 
 def check_all(candidates: list[Candidate], log: Log) -> dict[str, Check]:

@@ -1,6 +1,6 @@
-"""Compare runs and their checkpoints from a log alone, and name up to three to test for real. It gives no score.
+"""Check policies against a log, before a trial on the real plant. It gives no score, and recommends none.
 
-plain-offline-rl assess log.hdf5 runs/first runs/second
+plain-offline-rl assess held_out.hdf5 runs/first runs/second
 """
 
 from dataclasses import dataclass, field
@@ -10,13 +10,15 @@ import numpy as np
 import torch
 import tyro
 
-from plain_offline_rl.assessing import fqe, picture, verdicts
-from plain_offline_rl.assessing.action_checks import Check, check_all, clone_distance
-from plain_offline_rl.assessing.candidates import distinct_checkpoints, load_candidates, the_logger, thin
-from plain_offline_rl.assessing.log_sample import MIN_ROWS, Log, read_log
+from plain_offline_rl.assessing import picture
+from plain_offline_rl.assessing.action_checks import Check, check_all, clone_distance, distance
+from plain_offline_rl.assessing.candidates import Candidate, distinct_checkpoints, load_candidates, thin
+from plain_offline_rl.assessing.log_sample import MIN_ROWS, Log, held_out_rows, read_log
 from plain_offline_rl.errors import require
 from plain_offline_rl.files import write_whole
 from plain_offline_rl.logs.exploration import ENOUGH
+
+VERDICT = "These figures show how a policy differs from the log. Only a trial can show that it is better, or safe."
 
 
 @dataclass
@@ -25,16 +27,12 @@ class Args:
     runs: tyro.conf.Positional[list[Path]]  # run folders, or single checkpoints
     out: Path = Path("assessment.png")  # the picture of the policies' actions against the log's
     script: list[Path] = field(default_factory=list)  # the forks that wrote any of the checkpoints
-    discount: float = 0.99  # an estimate looks about 1 / (1 - discount) steps ahead
-    updates: int | None = None  # of the fit; 10,000 at the default discount, and more at a higher one
     max_rows: int = 100_000  # of a longer log, a random sample is used
     max_candidates: int = 12  # of more checkpoints, some are left out, but never a run's last
 
 
 def check_args(args: Args) -> None:
     require(args.runs, "name at least one run folder or checkpoint after the dataset")
-    require(0 <= args.discount < 1, "--discount must be at least 0 and below 1")
-    require(args.updates is None or args.updates > 0, "--updates must be at least 1")
     require(args.max_rows >= MIN_ROWS, f"--max-rows must be at least {MIN_ROWS}")
     require(args.out.suffix.lower() == ".png", "--out must end in .png")
     in_a_run = any(args.out.resolve().is_relative_to(run.resolve()) for run in args.runs)
@@ -49,14 +47,13 @@ def print_table(rows: list[list[str]]) -> None:
         print("  ".join(["", name.ljust(widths[0]), *cells, remark]).rstrip())
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-
-
 def print_checks(log: Log, checks: dict[str, Check]) -> None:
     print(f"\nThe share of each action's variance that the observations do not explain ({ENOUGH:.0%} is needed):")
-    shares = ["never changes" if np.isnan(share) else f"{share:.1%}" for share in log.shares]
-    print_table([[name, share, ""] for name, share in zip(log.action_names, shares, strict=True)])
+    rows = []
+    for name, share, remembered in zip(log.action_names, log.shares, log.from_memory, strict=True):
+        remark = "follows from earlier rows" if remembered else "too quiet to improve on" if share < ENOUGH else ""
+        rows.append([name, "never changes" if np.isnan(share) else f"{share:.1%}", remark])
+    print_table(rows)
 
     print("\nThe policies' actions, in standard deviations of the logged ones.", end=" ")
     print(f"A clone's distance from them is about {clone_distance(log):.2f}.")
@@ -64,51 +61,36 @@ def print_checks(log: Log, checks: dict[str, Check]) -> None:
     print_table([["Candidate", "Variation", "Distance", ""], *rows])
 
 
-def print_estimates(
-    log: Log, checks: dict[str, Check], estimates: dict[str, fqe.Estimate], logger: fqe.Estimate
-) -> None:
-    def row(name: str, estimate: fqe.Estimate, remark: str) -> list[str]:
-        return [name, number(estimate.value), f"{number(estimate.low)} to {number(estimate.high)}", remark]
-
-    rows = [["Candidate", "Estimate", "Range", ""]]
-    rows.append(row("the logger", logger, f"the log's own return is {number(log.own_value)}"))
-    for name in verdicts.ranked(checks, estimates):
-        rows.append(row(name, estimates[name], verdicts.verdict(checks[name], estimates[name], logger)))
-    print_table(rows)
+def print_held_out(log: Log, candidates: list[Candidate], rows: np.ndarray) -> None:
+    if len(rows) < MIN_ROWS:
+        print("\nThe runs trained on this log, so it gives no held-out error. `convert --hold-out` keeps some back.")
+        return
+    print(f"\nThe same distance on the {len(rows):,} rows that no run trained on:")
+    repeating = distance(log.last_actions, log, rows)
+    table = [["Candidate", "Held-out error", ""], ["repeating the last action", f"{repeating:.2f}", ""]]
+    for candidate in candidates:
+        error = distance(candidate.actions, log, rows)
+        table.append([candidate.name, f"{error:.2f}", "further off than repeating" if error > repeating else ""])
+    print_table(table)
 
 
 def assess(args: Args) -> None:
     check_args(args)
     found = distinct_checkpoints(args.runs)
     paths = thin(found, args.max_candidates)
-    log = read_log(args.dataset.expanduser(), args.discount, args.max_rows)
+    log = read_log(args.dataset.expanduser(), args.max_rows)
     candidates = load_candidates(paths, args.script, log)
     write_whole(args.out, picture.draw(candidates, log))
     drawn = min(len(log.action_names), picture.MAX_ACTIONS)
-    print(f"Rows        {len(log.steps['rewards']):,} of {log.rows:,} (--max-rows {args.max_rows})")
+    print(f"Rows        {len(log.actions):,} of {log.rows:,} (--max-rows {args.max_rows})")
     print(f"Candidates  {len(paths)} of {sum(map(len, found))} (--max-candidates {args.max_candidates})")
     print(f"Picture     {args.out}, with {drawn} of {len(log.action_names)} actions")
-
-    checks = check_all(candidates, log)
-    print_checks(log, checks)
-    if conclusion := verdicts.why_no_fit(log, checks):
-        print(f"\n{conclusion}")
-        return
-
-    updates = args.updates or fqe.default_updates(args.discount)
-    starts = f"{len(log.starts['actions']):,} {'first observations of episodes' if log.episodic else 'logged states'}"
-    print(f"\nThe return from {starts}, discounted by {args.discount}, by {fqe.SEEDS} fits", end=" ")
-    print(f"of {updates:,} updates:", flush=True)
-    logger = the_logger(log)
-    remaining = [candidate for candidate in candidates if not checks[candidate.name].rejected]
-    estimates = fqe.estimate([logger, *remaining], log, updates)
-    baseline = estimates.pop(logger.name)
-    print_estimates(log, checks, estimates, baseline)
-    print(f"\n{verdicts.conclusion(checks, estimates, baseline)}")
+    print_checks(log, check_all(candidates, log))
+    print_held_out(log, candidates, held_out_rows(log, paths))
+    print(f"\n{VERDICT}")
 
 
 def main(argv: list[str] | None = None) -> None:
     args = tyro.cli(Args, args=argv, description=__doc__)
     torch.set_num_threads(1)  # several threads wait for each other, which is very slow on a busy machine
-    torch.set_flush_denormal(True)  # Adam's moments for dead units decay to sizes that some CPUs are slow at
     assess(args)

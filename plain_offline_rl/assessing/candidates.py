@@ -17,12 +17,10 @@ BATCH = 4096
 
 @dataclass
 class Candidate:
-    """A policy, as its actions on the log's observations, next observations and starts."""
+    """A policy, as its actions on the log's observations."""
 
     name: str
     actions: np.ndarray
-    next_actions: np.ndarray
-    first_actions: np.ndarray
 
 
 def checkpoint_files(run: Path) -> list[Path]:
@@ -86,29 +84,21 @@ def find_authors(paths: list[Path], forks: list[Path]) -> dict[Path, Script]:
 
 def check_fits(script: Script, path: Path, log: Log) -> None:
     checkpoint = read_checkpoint(path)
-    require(not getattr(script.Agent, "takes_goals", False), f"{path} needs goals, which a log's rewards cannot judge")
+    require(not getattr(script.Agent, "takes_goals", False), f"{path} needs goals, which a log does not hold")
     remembers = getattr(script.Agent, "has_memory", False)
     require(not remembers, f"{path} acts on an episode's history, and only a policy without memory can be assessed")
     require("scaling" in checkpoint, f"{path}: only a single actor with continuous actions can be assessed")
     trained = len(checkpoint["scaling"]["obs_mean"]), len(checkpoint["scaling"]["action_center"])
-    logged = log.steps["observations"].shape[1], log.steps["actions"].shape[1]
+    logged = log.observations.shape[1], log.actions.shape[1]
     require(trained == logged, f"{path} has observations and actions of sizes {trained}, but the log {logged}")
 
 
 @torch.random.fork_rng(devices=[])
 def act(name: str, policy: Policy, log: Log) -> Candidate:
     torch.default_generator.manual_seed(0)  # for an actor that samples
-
-    def on(observations: np.ndarray) -> np.ndarray:
-        batches = np.split(observations, range(BATCH, len(observations), BATCH))
-        return np.concatenate([policy(batch) for batch in batches], dtype=np.float32)
-
-    return Candidate(
-        name=name,
-        actions=on(log.steps["observations"]),
-        next_actions=on(log.steps["next_observations"]),
-        first_actions=on(log.starts["observations"]),
-    )
+    batches = np.split(log.observations, range(BATCH, len(log.observations), BATCH))
+    actions = np.concatenate([policy(batch) for batch in batches], dtype=np.float32)
+    return Candidate(name, actions if actions.ndim == 2 else actions[:, 0])  # of a chunk, the action for this row
 
 
 def load_candidates(paths: list[Path], forks: list[Path], log: Log) -> list[Candidate]:
@@ -116,7 +106,3 @@ def load_candidates(paths: list[Path], forks: list[Path], log: Log) -> list[Cand
     for path, script in authors.items():
         check_fits(script, path, log)
     return [act(str(path), script.load_policy(path), log) for path, script in authors.items()]
-
-
-def the_logger(log: Log) -> Candidate:
-    return Candidate("the logger", log.steps["actions"], log.steps["next_actions"], log.starts["actions"])

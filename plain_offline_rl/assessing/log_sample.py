@@ -1,80 +1,73 @@
-"""The part of a dataset on which policies are compared."""
+"""The rows of a log on which policies are compared."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-import gymnasium as gym
-import h5py
 import numpy as np
 
-import offline_tasks
+from plain_offline_rl.checkpoints import read_checkpoint
 from plain_offline_rl.contract import Arrays
-from plain_offline_rl.errors import blame, require
-from plain_offline_rl.logs.exploration import unexplained_shares
-from plain_offline_rl.tasks.datasets import load_dataset
+from plain_offline_rl.errors import require
+from plain_offline_rl.files import sha256
+from plain_offline_rl.logs.exploration import from_memory, unexplained_shares
+from plain_offline_rl.tasks.datasets import load_dataset, read_attributes, without_simulator
 
 MIN_ROWS = 100
-MAX_STARTS = 2000
-MIN_EPISODES = 20  # with fewer, their first observations say little about a policy
 
 
 @dataclass
 class Log:
+    sha256: str
     rows: int  # of the whole file
     action_names: list[str]
     shares: np.ndarray  # of each action's variance, which the observations do not explain
-    steps: Arrays  # a sample of the transitions, with the logger's `next_actions`
-    starts: Arrays  # the `observations` that a value is averaged over, and the logger's `actions` there
-    episodic: bool  # whether those are the first observations of episodes
-    discount: float
-    own_value: float  # the mean discounted return that followed them
+    from_memory: np.ndarray  # whether each action follows from earlier rows
+    observations: np.ndarray  # of a sample of the rows, of which none is an episode's first
+    actions: np.ndarray
+    last_actions: np.ndarray  # of the rows before those
 
 
-def read_action_names(path: Path, count: int) -> list[str]:
-    names = []
-    if h5py.is_hdf5(path):
-        with h5py.File(path) as file:
-            names = np.atleast_1d(file.attrs.get("action_names", [])).tolist()
-    if len(names) != count:
-        return [f"action {index}" for index in range(count)]
-    return [name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in names]
+def read_rows(path: Path) -> Arrays:
+    return load_dataset(path, without_simulator(path))
 
 
-def discounted_returns(data: Arrays, discount: float) -> np.ndarray:
-    """From each row to the end of its episode."""
-    returns = data["rewards"].tolist()
-    for row in np.flatnonzero(~data["episode_ends"])[::-1].tolist():
-        returns[row] += discount * returns[row + 1]
-    return np.array(returns)
-
-
-def at_most(count: int, rows: np.ndarray) -> np.ndarray:
-    return np.random.default_rng(0).permutation(rows)[:count]
-
-
-def read_log(path: Path, discount: float, max_rows: int) -> Log:
-    with blame(faults=gym.error.Error):
-        env = offline_tasks.without_simulator(path)
-    data = load_dataset(path, env)
-    rows = len(data["rewards"])
-    require(rows >= MIN_ROWS, f"{path} has {rows} rows, and an assessment needs at least {MIN_ROWS}")
-    cut_short = data["episode_ends"] & ~data["terminals"]  # where the logger's next action is unknown
-    require(cut_short.mean() <= 0.5, f"{path}: most rows end an episode, as in a shuffled file. Give them in order")
-
-    sample = at_most(max_rows, np.flatnonzero(~cut_short))
-    steps = {key: column[sample] for key, column in data.items()}
-    steps["next_actions"] = data["actions"][(sample + 1) % rows]
-
-    first_rows = np.flatnonzero(np.roll(data["episode_ends"], 1))
-    episodic = len(first_rows) >= MIN_EPISODES
-    starts = at_most(MAX_STARTS, first_rows if episodic else sample)
+def read_log(path: Path, max_rows: int) -> Log:
+    data = read_rows(path)
+    observations, actions, ends = data["observations"], data["actions"], data["episode_ends"]
+    require(len(actions) >= MIN_ROWS, f"{path} has {len(actions)} rows, and an assessment needs at least {MIN_ROWS}")
+    require(ends.mean() <= 0.5, f"{path}: most rows end an episode, as in a shuffled file. Give them in order")
+    sample = np.random.default_rng(0).permutation(np.flatnonzero(~ends[:-1]) + 1)[:max_rows]
+    names = read_attributes(path).get("action_names", [])
     return Log(
-        rows=rows,
-        action_names=read_action_names(path, data["actions"].shape[1]),
-        shares=unexplained_shares(data["observations"], data["actions"]),
-        steps=steps,
-        starts={key: data[key][starts] for key in ("observations", "actions")},
-        episodic=episodic,
-        discount=discount,
-        own_value=discounted_returns(data, discount)[starts].mean(),
+        sha256=sha256(path),
+        rows=len(actions),
+        action_names=names if len(names) == actions.shape[1] else [f"action {i}" for i in range(actions.shape[1])],
+        shares=unexplained_shares(observations, actions),
+        from_memory=from_memory(observations, actions, ends, to_clone=False),
+        observations=observations[sample],
+        actions=actions[sample],
+        last_actions=actions[sample - 1],
     )
+
+
+def as_items(observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """One value for each row, which is equal only for equal rows."""
+    rows = np.hstack([observations.reshape(len(actions), -1), actions])
+    return np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel()
+
+
+def held_out_rows(log: Log, checkpoints: list[Path]) -> np.ndarray:
+    """Those of the sample that are in no run's dataset. A run whose dataset has gone is taken to have had others."""
+    datasets = {}
+    for checkpoint in map(read_checkpoint, checkpoints):
+        datasets[checkpoint.get("dataset_sha256")] = checkpoint.get("dataset_path") or checkpoint["args"].get("dataset")
+    held_out = np.full(len(log.actions), log.sha256 not in datasets)
+    for digest, name in datasets.items():
+        if name and Path(name).is_file() and sha256(name) == digest:
+            data = read_rows(Path(name))
+            held_out &= ~np.isin(
+                as_items(log.observations, log.actions), as_items(data["observations"], data["actions"])
+            )
+        elif digest and held_out.any():
+            print(f"\n{name} has moved or changed, so any rows that it shares with this log count as held out.")
+    return np.flatnonzero(held_out)

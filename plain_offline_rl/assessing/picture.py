@@ -29,7 +29,7 @@ def draw(candidates: list[Candidate], log: Log) -> bytes:
     for candidate in candidates:
         title = candidate.name if len(candidate.name) <= 64 else f"…{candidate.name[-63:]}"
         for index, name in enumerate(names):
-            logged = log.steps["actions"][:POINTS, index]
+            logged = log.actions[:POINTS, index]
             ends = [logged.min(), logged.max()]
             axes = figure.add_subplot(next(cells), xlabel=f"{name}, logged", ylabel=f"{name}, by the policy")
             axes.set_title(textwrap.fill(title, 32), size=7)

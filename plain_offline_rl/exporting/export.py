@@ -27,10 +27,12 @@ from plain_offline_rl.scripts import SCRIPTS
 from plain_offline_rl.sources import code_version
 
 with needs_extra("tools"):
+    import onnx
     import onnxruntime
     import onnxscript  # noqa: F401, which torch.onnx needs
 
 TOLERANCE = 1e-5  # in the environment's units, or relative for an action that can exceed 1
+OPSET = 18  # the lowest that PyTorch's exporter writes by itself
 STEPS = 50  # for which a policy with memory is checked
 
 
@@ -159,12 +161,23 @@ def to_onnx(policy: PlainPolicy | PolicyWithMemory, metadata: dict[str, str]) ->
     batch = torch.export.Dim("batch")
     shapes = {name: {0: batch} for name in inputs}
     program: Any = torch.onnx.export(
-        policy, (), kwargs=inputs, output_names=policy.outputs, dynamic_shapes=shapes, dynamo=True, verbose=False
+        policy,
+        (),
+        kwargs=inputs,
+        output_names=policy.outputs,
+        dynamic_shapes=shapes,
+        dynamo=True,
+        verbose=False,
+        opset_version=OPSET,
     )
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # they hold the paths and lines of the user's source
     program.model.metadata_props.update(metadata)
-    return program.model_proto.SerializeToString()
+    model = program.model_proto
+    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    for part in (model.graph, *model.graph.input, *model.graph.output, *model.graph.value_info):
+        part.ClearField("metadata_props")  # which only later versions know
+    return model.SerializeToString()
 
 
 def largest_error(model: bytes, policy: PlainPolicy | PolicyWithMemory, reference: Any) -> float:
@@ -194,7 +207,8 @@ def export(script: Script, args: Args) -> None:
     except torch.onnx.OnnxExporterError as error:
         raise InputError(f"ONNX cannot express this actor: {str(error.__cause__)[:300]}") from error
     error_size = largest_error(model, policy, script.make_policy(checkpoint))
-    hint = "An actor that samples must take its noise as the argument `noise`"
+    hint = "It holds the actor and the scaling, so move any edit of `make_policy` into the actor. "
+    hint += "An actor that samples must take its noise as the argument `noise`"
     require(error_size <= TOLERANCE, f"the export differs from load_policy by {error_size:.1e}. {hint}")
     write_whole(args.out, model)
     print(f"Wrote {args.out}. Under onnxruntime it differs from load_policy by at most {error_size:.1e}")

@@ -19,7 +19,7 @@ Roles = dict[str, list[str]]  # the names of each role's columns
 class Columns:
     observations: list[str]  # names, or patterns such as 'sensor_*', in the order that the policy will take them
     actions: list[str]  # likewise
-    reward: str  # the reward for the row's action
+    reward: str | None = None  # the reward for the row's action; only cloning needs none
     next_observations: list[str] | None = None  # if not given, those of the episode's following row
     episode: str | None = None  # tells the episodes apart; if not given, each ends at a flag or with its file
     time: str | None = None  # orders an episode's rows and shows its gaps; if not given, they must be in order

@@ -16,9 +16,10 @@ def far_above(ordered: np.ndarray) -> float:
     return ordered[-few:][far.argmax()] if far.any() else np.inf
 
 
-def far_cells(column: np.ndarray) -> np.ndarray:
-    """Whether each cell is one. A long tail without a gap, such as a start-up's, is not."""
-    if len(column) < MIN_ROWS:
+def far_cells(column: np.ndarray, judged: np.ndarray | None = None) -> np.ndarray:
+    """Whether each cell is one, of all or of the `judged` rows. A long tail without a gap, as of a start-up, is not."""
+    judged = ~np.isnan(column) & (True if judged is None else judged)
+    if judged.sum() < MIN_ROWS:
         return np.zeros(len(column), bool)
-    ordered = np.sort(column).astype(np.float64)
-    return (column >= far_above(ordered)) | (column <= -far_above(-ordered[::-1]))
+    ordered = np.sort(column[judged]).astype(np.float64)
+    return judged & ((column >= far_above(ordered)) | (column <= -far_above(-ordered[::-1])))

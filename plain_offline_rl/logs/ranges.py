@@ -53,17 +53,17 @@ def real_components(patterns: list[str], names: Roles) -> set[str]:
     return real
 
 
-def check_extremes(rows: Arrays, names: Roles, ranges: Ranges, places: Places) -> None:
+def check_extremes(rows: Arrays, names: Roles, ranges: Ranges, places: Places, terminals: np.ndarray) -> None:
+    """A termination's reward is the episode's outcome, and may be of any size."""
     real = real_components(ranges.real_extremes, names)
     for role in names:
         for name, column in zip(names[role], rows[role].T, strict=True):
             if name.casefold() in real or (role == "actions" and ranges.action_low):
                 continue
-            filled = ~np.isnan(column)
-            far = np.zeros(len(column), bool)
-            far[filled] = far_cells(column[filled])
-            rest = column[filled & ~far]
+            far = far_cells(column, ~terminals if role == "reward" else None)
+            rest = column[~np.isnan(column) & ~far]
             if far.any():
                 complaint = f"lies far outside the rest, which is from {rest.min():.6g} to {rest.max():.6g}"
-                advice = f"Mend or delete such rows ({far.sum():,} in all), or pass --real-extremes {shlex.quote(name)}"
+                advice = f"If such values ({far.sum():,} in all) are real, pass --real-extremes {shlex.quote(name)}"
+                advice += ". Otherwise mend or delete those rows"
                 refuse_value(places, far, name, column, f"{complaint}. {advice}")

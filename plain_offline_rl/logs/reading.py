@@ -1,7 +1,9 @@
 """From files to tables of the columns that the user named."""
 
+import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import polars as pl
 from tqdm import tqdm
 
 from plain_offline_rl.errors import InputError, blame, require
-from plain_offline_rl.logs.columns import Columns, Roles, assign, folded, match, positions
+from plain_offline_rl.logs.columns import VECTORS, Columns, Roles, assign, folded, match, positions
 from plain_offline_rl.logs.table import Log
 from plain_offline_rl.logs.text import Dialect, TextFile
 from plain_offline_rl.logs.workbook import SUFFIXES, Workbook
@@ -18,6 +20,7 @@ from plain_offline_rl.memory import require_memory
 
 TOP_ROWS = 100  # among which the header is
 BATCH_CELLS = 50_000
+TOTALS = r"(?i)\s*((grand )?totals?|sum|summe|mean|average|avg\.?)\s*:?\s*"
 BYTES_PER_ROW = 150
 BYTES_PER_CELL = 50
 
@@ -47,11 +50,21 @@ class Grid:
         is_workbook = path.suffix.lower() in SUFFIXES
         self.file = Workbook(path, dialect.sheet) if is_workbook else TextFile(path, dialect)
         self.decimal_comma = dialect.decimal_comma and not is_workbook
+        if isinstance(self.file, TextFile):
+            self.file.separator = max(self.file.separators, key=partial(self.fit_of, self.file, columns))
         self.header_row, self.header = self.find_header(columns)
         advice = "Check the name" if is_workbook else "Check the name, --separator, --encoding and --skip-lines"
         self.roles = find_roles(path, self.header, columns, advice)
         self.expected_rows = self.file.expected_rows
         self.width = sum(map(len, self.roles.values()))
+
+    def fit_of(self, file: TextFile, columns: Columns, separator: str) -> tuple[int, int]:
+        """How many of the named columns the header has with this separator, and how many cells."""
+        file.separator = separator
+        with suppress(InputError):
+            _, header = self.find_header(columns)
+            return count_matches(header, columns), len(header)
+        return 0, 0
 
     def find_header(self, columns: Columns) -> tuple[int, list[str]]:
         """If no row has them all, the one that has the most."""
@@ -78,13 +91,37 @@ class Grid:
         places = {name: positions(self.header, name)[0] for names in self.roles.values() for name in names}
         body = self.body()
         numbers, tables = [], []
+        last_rows: list[list[str]] = []
         while batch := list(islice(body, 1 + BATCH_CELLS // len(self.header))):
             numbers.append(np.array([number for number, _ in batch]))
             cells = {name: [row[place].strip() or None for _, row in batch] for name, place in places.items()}
             tables.append(pl.DataFrame(cells, schema=dict.fromkeys(cells, pl.String)))
             progress.update(len(batch))
+            last_rows = [*last_rows, *(row for _, row in batch[-2:])][-2:]
         require(tables, f"{self.path} has no rows")
-        return Log(self.path, pl.concat(tables), np.concatenate(numbers), self.decimal_comma)
+        log = Log(self.path, pl.concat(tables), np.concatenate(numbers), self.decimal_comma)
+        self.check_margins(log, last_rows)
+        return log
+
+    def check_margins(self, log: Log, last_rows: list[list[str]]) -> None:
+        """A row of units under the header, or of totals at the end."""
+        if len(log.rows) < 3:
+            return
+        names = [name for role in (*VECTORS, "reward") for name in self.roles.get(role, [])]
+        firsts = np.array([log.as_floats(log.column(name).head(2)) for name in names])
+        has_units = np.isnan(firsts[:, 0]).all() and np.isfinite(firsts[:, 1]).all()
+        has_units &= any(log.column(name)[0] for name in names)
+        require(
+            not has_units, f"{self.path}, row {log.rows[0]}: it holds units or other text, and no numbers. Delete it"
+        )
+
+        is_labelled = any(re.fullmatch(TOTALS, cell) and cell != above for above, cell in zip(*last_rows, strict=True))
+        columns = (log.as_floats(log.column(name)) for name in names)
+        sums = [np.isclose(column[-1], np.nansum(column[:-1]), 1e-3, 0) for column in columns if abs(column[-1]) > 0]
+        adds_up = len(log.rows) > 10 and len(sums) > 1 and all(sums)
+        require(
+            not (is_labelled or adds_up), f"{self.path}, row {log.rows[-1]}: it holds the columns' totals. Delete it"
+        )
 
 
 class Parquet:

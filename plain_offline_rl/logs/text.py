@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import chardet
-import clevercsv
 
 from plain_offline_rl.errors import InputError, blame, require
 
@@ -21,7 +20,6 @@ Rows = Iterator[tuple[int, list[str]]]  # each with its number, as a spreadsheet
 ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "cp1252"  # a table of numbers has too few letters to tell others apart
 SEPARATORS = ",;\t|"
 SAMPLE_BYTES = 2**20
-SAMPLE_LINES = 50
 
 
 @dataclass
@@ -46,8 +44,10 @@ class TextFile:
         self.expected_rows = round(max(sample.count(b"\n"), sample.count(b"\r")) / share)
         self.encoding = dialect.encoding or chardet.detect(sample, include_encodings=ENCODINGS)["encoding"]
         require(self.encoding, f"{path} is not text. A log is a CSV, .csv.gz, .xlsx or .parquet file")
-        self.separator = "\t" if dialect.separator == "tab" else dialect.separator or self.find_separator()
-        require(len(self.separator) == 1, "--separator must be one character, or the word tab")
+        given = "\t" if dialect.separator == "tab" else dialect.separator
+        require(not given or len(given) == 1, "--separator must be one character, or the word tab")
+        self.separators = given or SEPARATORS  # among which the header decides
+        self.separator = self.separators[0]
 
     @contextmanager
     def unpacked(self) -> Iterator[tuple[Any, io.BufferedReader]]:
@@ -62,11 +62,6 @@ class TextFile:
             text = io.TextIOWrapper(file, self.encoding, errors="backslashreplace")
             for line in islice(text, self.skip_lines, None):
                 yield line.lstrip("\ufeff").replace("\0", "")
-
-    def find_separator(self) -> str:
-        sample = "".join(islice(self.lines(), SAMPLE_LINES))[:SAMPLE_BYTES]
-        found = clevercsv.Sniffer().sniff(sample, delimiters=list(SEPARATORS))
-        return found.delimiter if found and found.delimiter else ","
 
     def rows(self) -> Rows:
         reader = csv.reader(self.lines(), delimiter=self.separator, skipinitialspace=True, strict=True)

@@ -1,5 +1,7 @@
 """The scores as a table for a paper."""
 
+import re
+
 from plain_offline_rl.reporting.cells import LETTERS, MARKS, Cell, Cells, datasets_of, edited_scripts, every
 from plain_offline_rl.reporting.latex import latex_text, tabular
 from plain_offline_rl.reporting.published import PUBLISHED
@@ -78,6 +80,12 @@ def measured_column(column: dict[str, Cell], cells: Cells, marks: dict[str, str]
     return [*entries, number(column_total(column, cells), [column_total(other, cells) for other in cells.values()])]
 
 
+def paper_name(cell: Cell) -> str:
+    """A label heads a paper's figures only if it spells that paper's method, as TD3+BC does td3_bc."""
+    spellings = [re.sub(r"[\W_]", "", name).casefold() for name in (cell.label or "", cell.published_as)]
+    return cell.label if cell.label and spellings[0] == spellings[1] else cell.published_as
+
+
 def published_column(method: str, name: str, cells: Cells) -> list[str]:
     """Its figures are never in bold, as they were measured on other data or by another protocol."""
     tasks = {dataset: cell.first.task for column in cells.values() for dataset, cell in column.items()}
@@ -104,11 +112,12 @@ def booktabs(cells: Cells, published: list[str]) -> str:
 
     columns = [["Dataset", *(stacked(dataset.split(" ", 1), "l") for dataset in datasets_of(cells)), "Total"]]
     firsts = {method: next(iter(column.values())) for method, column in cells.items()}
-    neighbours = {cell.published_as: method for method, cell in firsts.items()}  # the last of a script's variants
+    by_changes = sorted(firsts, key=lambda method: len(firsts[method].changes), reverse=True)
+    neighbours = {firsts[method].published_as: method for method in by_changes}  # a script's least changed variant
     for method, cell in firsts.items():
         columns.append(measured_column(cells[method], cells, marks))
         if cell.published_as in published and neighbours[cell.published_as] == method:
-            columns.append(published_column(cell.published_as, cell.label or cell.published_as, cells))
+            columns.append(published_column(cell.published_as, paper_name(cell), cells))
     columns += [published_column(method, method, cells) for method in published if method not in neighbours]
 
     header, *rows, totals = map(list, zip(*columns, strict=True))

@@ -28,7 +28,7 @@ from plain_offline_rl.sweeping.variants import (
     trained_parts,
     walk,
 )
-from plain_offline_rl.training.flags import task_name
+from plain_offline_rl.tasks.kinds import task_name
 
 INCIDENTAL = NEEDED - {"max_timesteps"} | DECIDE_NOTHING
 INCIDENTAL |= {"dataset_path", "versions", "provenance", "evaluate", "capture_video"}

@@ -27,6 +27,11 @@ class Stored:
     edition: int  # counts the variants that were begun because the script was edited
     versions: set[str]
 
+    def has(self, deciding: Settings, paper: Settings) -> bool:
+        """Whether it ran with these settings. A flag that is newer than the run had its default."""
+        settings = paper | self.config
+        return all(settings[key] == deciding[key] for key in deciding.keys() - {"seed"})
+
 
 def slug(*parts: str) -> str:
     return "-".join(re.sub(r"[^\w-]+", "_", part) for part in parts if part)
@@ -79,12 +84,15 @@ class Folders:
         self.edition = choose_edition(script, runs, on_edit)
         self.stored = [run for run in runs if run.edition == self.edition]
 
+    def on_dataset(self, place: Path) -> list[Stored]:
+        """The runs at `place` in any variant, and then those of its other seeds."""
+        runs = [run for run in self.stored if run.folder.parent.name == place.parent.name]
+        return sorted(runs, key=lambda run: run.folder.name != place.name)
+
     def find(self, place: Path, deciding: Settings, paper: Settings, named: Settings) -> Path:
         """At `place` in the variant with the `deciding` settings, or else in a new one that spells out the `named`."""
-        for run in sorted(self.stored, key=lambda run: run.folder.name != place.name):  # its own seed's comes first
-            settings = paper | run.config  # a flag that is newer than the run had its default
-            same = all(settings[key] == deciding[key] for key in deciding.keys() - {"seed"})
-            if same and run.folder.parent.name == place.parent.name:
+        for run in self.on_dataset(place):
+            if run.has(deciding, paper):
                 return run.folder.with_name(place.name)
         for run in self.stored:  # where an edit has changed a default, the plain name is taken
             if run.folder == self.named(named) / place and run.versions:

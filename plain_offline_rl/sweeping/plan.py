@@ -12,6 +12,7 @@ from plain_offline_rl.contract import Script
 from plain_offline_rl.errors import InputError, reason, require
 from plain_offline_rl.files import write_whole
 from plain_offline_rl.scripts import import_script
+from plain_offline_rl.sources import PLANNED, read_source
 from plain_offline_rl.sweeping.folders import Folders, OnEdit, slug
 from plain_offline_rl.sweeping.launch import Job
 from plain_offline_rl.sweeping.variants import DECIDE_NOTHING, as_stored, read_sweep_note
@@ -55,6 +56,7 @@ class Planner:
         self.path = path
         self.flags = flags
         self.script = import_script(path)
+        self.version = read_source(path).version
         self.folders = Folders(out, path, on_edit)
 
     def parse(self, flags: list[str]) -> Any:
@@ -81,14 +83,22 @@ class Planner:
         require(not taken, f"the sweep sets {taken} itself: use its --envs, --seeds, --datasets and --out")
 
         incidental = DECIDE_NOTHING - point.keys()
+
+        def deciding(args: Any) -> dict[str, Any]:
+            return {key: value for key, value in asdict(args).items() if key not in incidental}
+
         named = {key: settings[key] for key in changed - incidental}
         place = Path(slug(env, dataset.name if dataset else ""), f"seed-{seed}")
-        usual = self.folders.named(named) / place
-        if is_own_task(env) and (usual / "last.pt").exists():  # it keeps the defaults that it began with
-            args = self.parse([*flags, f"--run-dir={usual}", "--resume"])
-        deciding = {key: value for key, value in asdict(args).items() if key not in incidental}
-        folder = self.folders.find(place, as_stored(deciding), as_stored(paper), named)
+        folder = None
+        if is_own_task(env):  # a stored run keeps the defaults that it began with
+            for stored in self.folders.on_dataset(place):
+                began = self.parse([*flags, f"--run-dir={stored.folder}", "--resume"])
+                if not folder and stored.has(as_stored(deciding(began)), as_stored(paper)):
+                    kept = [f"--{key}={value}" for key, value in deciding(began).items() if value != settings[key]]
+                    flags, args, folder = [*flags, *kept], began, stored.folder.with_name(place.name)
+        folder = folder or self.folders.find(place, as_stored(deciding(args)), as_stored(paper), named)
 
         command = [sys.executable, str(self.path.resolve()), *flags, f"--run-dir={folder}", "--resume"]
         variables = {"WANDB_RUN_GROUP": "/".join(folder.parts[-4:-1])[-128:], "PYTHONUNBUFFERED": "1"}
+        variables[PLANNED] = self.version
         return Run(command, folder, variables, self.script, args, self.folders.edition, [*point])

@@ -11,49 +11,41 @@ from typing import Any
 
 import gymnasium as gym
 import h5py
-import hdf5plugin  # noqa: F401, as importing it teaches h5py zstd, Blosc and other compressions
 import numpy as np
 
-from plain_offline_rl.contract import Arrays, Env
+from offline_tasks.no_simulator import NoSimulator, action_range, within_float32
+from plain_offline_rl.contract import Arrays, Env, Row
 from plain_offline_rl.errors import InputError, blame, require
 from plain_offline_rl.memory import free_bytes
-from plain_offline_rl.tasks.envs import time_limit
-from plain_offline_rl.tasks.episode_ends import find_ends
+from plain_offline_rl.tasks.episode_ends import find_ends, time_limit
+from plain_offline_rl.tasks.layouts import SPELLINGS, column_shape, find_keys, open_dataset
 
-SPELLINGS = {  # each column that we read, and its keys in other tools' files
-    "observations": "",
-    "actions": "",
-    "rewards": "",
-    "next_observations": "next_observation next_obs next_states",
-    "masks": "mask not_dones not_done",  # 0 exactly where bootstrapping stops
-    "terminals": "terminal terminations termination terminated",
-    "dones": "done",  # which may include time limits
-    "timeouts": "timeout truncations truncation truncated",
-    "episode_terminals": "dones_float",  # an end of either kind
-}
 VECTORS = "observations", "actions", "next_observations"
 FAULTS = OSError, InputError, zipfile.BadZipFile
 FLAG_NAME = "(?i)term|done|trunc|time.?(out|limit)|mask|discount|start|ends?$|first|last|reset"
 STATE_NAME = "(?i)next|obs|state"
 
 
-def open_dataset(path: Path) -> Any:
-    """Neither reader unpickles."""
-    advice = "make it a dataset with `plain-offline-rl convert`"
-    require(path.suffix.lower() not in (".csv", ".parquet"), f"is a table: {advice}")
-    reader: Any = np.lib.npyio.NpzFile if path.suffix.lower() == ".npz" else h5py.File
-    return reader(path)
+def read_attributes(dataset: str | Path | None) -> Row:
+    """What the converter stored beside the columns."""
+    with suppress(OSError, TypeError), h5py.File(Path(dataset or "").expanduser()) as file:
+        return {key: np.asarray(value).tolist() for key, value in file.attrs.items()}
+    return {}
 
 
-def find_keys(file: Any) -> dict[str, str]:
-    """The key of each column that the file has."""
-    keys: dict[str, str] = {}
-    for name, others in SPELLINGS.items():
-        for key in filter(file.__contains__, [name, *others.split()]):
-            keys.setdefault(name, key)
-    for name in ("observations", "actions", "rewards"):
-        require(name in keys, f"no key '{name}' among {list(file)[:10]}")
-    return keys
+def without_simulator(dataset: str | Path | None) -> Env:
+    """It has the file's spaces. Beyond the logged actions a log shows nothing, whatever its limits allow."""
+    require(dataset, "needs --dataset FILE")
+    path = Path(dataset or "").expanduser()
+    with blame(f"cannot read {dataset}", (*FAULTS, ValueError, TypeError, AttributeError)), open_dataset(path) as file:
+        keys = find_keys(file)
+        shape = column_shape(file, keys["observations"])[1:]
+        space = action_range(file[keys["actions"]][()])
+    attributes = read_attributes(path)
+    if "action_low" in attributes:
+        limits = attributes["action_low"], attributes["action_high"]
+        space = within_float32(space.low.clip(*limits), space.high.clip(*limits))
+    return NoSimulator(shape[:1] if shape[1:] == (1,) else shape or (1,), space)
 
 
 def unused_columns(file: Any, keys: dict[str, str], name: str, *shapes: tuple[int, ...]) -> Arrays:
@@ -126,15 +118,16 @@ def read_file(path: Path, env: Env, others: list[str]) -> tuple[Arrays, dict[str
     with open_dataset(path) as stored:
         file = env.metadata["convert"](stored) if "convert" in env.metadata else stored
         keys = find_keys(file) | {name: name for name in others}
-        with blame("rewards", Exception):
-            rows = len(file[keys["rewards"]])
+        counted = keys.get("rewards", keys["actions"])
+        with blame(counted, Exception):
+            rows = column_shape(file, counted)[0]
         require(rows, "has no rows")
         check_room(rows, env)
         for name, key in keys.items():
             require(key in file, f"no key '{key}' among {list(file)[:10]}")
             with blame(key, Exception), np.errstate(over="ignore"):
                 column = file[key]
-                require(column.shape[:1] == (rows,), f"has shape {column.shape}, but there are {rows} rewards")
+                require(column.shape[:1] == (rows,), f"has shape {column.shape}, but there are {rows} {counted}")
                 require(
                     column.size * 4 < free_bytes() or name in others, f"has shape {column.shape}, which is too large"
                 )
@@ -149,6 +142,7 @@ def read_file(path: Path, env: Env, others: list[str]) -> tuple[Arrays, dict[str
         if "next_observations" not in columns:
             states = unused_columns(file, keys, STATE_NAME, columns["observations"].shape)
             check_unused_states(states, columns["observations"])
+    columns.setdefault("rewards", np.zeros(rows, np.float32))  # which only cloning accepts
     next_shape = columns.get("next_observations", columns["observations"]).shape
     require(
         next_shape == columns["observations"].shape,

@@ -15,6 +15,8 @@ from offline_tasks.no_simulator import within_float32
 from offline_tasks.robotics import allow_robotics
 from plain_offline_rl.contract import Checkpoint, Env, Row
 from plain_offline_rl.errors import needs_extra, require
+from plain_offline_rl.tasks.datasets import without_simulator
+from plain_offline_rl.tasks.episode_ends import time_limit
 from plain_offline_rl.tasks.kinds import ROBOTICS, explaining_task
 
 LONGEST = 100_000  # steps of an episode, in a task without a limit
@@ -63,6 +65,8 @@ def check_continuous(actions: gym.Space) -> None:
 
 
 def check_flat(space: gym.Space) -> None:
+    is_image = isinstance(space, gym.spaces.Box) and len(space.shape) > 1
+    require(not is_image, f"needs flat Box spaces: it takes vectors, and no images or tables of shape {space.shape}")
     require(isinstance(space, gym.spaces.Box) and len(space.shape) == 1, f"needs flat Box spaces, not {space}")
 
 
@@ -95,7 +99,10 @@ def make_env(
     env: Env
     with explaining_task(env_id, "continuous actions", "goals but no rewards"):
         if env_id == "none":
-            return offline_tasks.without_simulator(dataset)
+            env = without_simulator(dataset)
+            if "images" not in takes:
+                check_flat(env.observation_space)
+            return env
         load_robotics(env_id)
         if env_id in gym.registry or ":" in env_id:
             env = gym.make(env_id, disable_env_checker=True, **rendering(render_mode))  # it breaks on a second `reset`
@@ -108,11 +115,6 @@ def make_env(
     if env.action_space.dtype == np.float64:
         env.action_space = within_float32(env.action_space.low, env.action_space.high, np.float64)
     return Playable(env)
-
-
-def time_limit(env: Env) -> int:
-    """In steps, or 0 if there is none."""
-    return getattr(env.spec, "max_episode_steps", None) or 0
 
 
 def reset_with_long_seed(env: Env, seed: int | None, options: Row | None = None) -> Any:

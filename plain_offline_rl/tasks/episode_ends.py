@@ -5,10 +5,15 @@ import warnings
 
 import numpy as np
 
-from plain_offline_rl.contract import Arrays
+from plain_offline_rl.contract import Arrays, Env
 from plain_offline_rl.errors import require
 
 JUMP = 10  # times an ordinary step, between two observations that cannot be of one episode
+
+
+def time_limit(env: Env) -> int:
+    """In steps, or 0 if there is none."""
+    return getattr(env.spec, "max_episode_steps", None) or 0
 
 
 def check_masks(flags: Arrays, key: str) -> None:
@@ -26,6 +31,13 @@ def check_masks(flags: Arrays, key: str) -> None:
     at_limit = (lengths == lengths.max(initial=0))[going_on[ends]][: -1 if going_on[-1] else None]
     agree = not going_on.any() or ("timeouts" not in flags and at_limit.all())
     require(agree, f"'{key}' goes on in row {going_on.argmax()}, where 'terminals' ends. {advice}")
+
+
+def shared_longest(ends: np.ndarray) -> int:
+    """The length at which two episodes or more end, and none goes on. That is a time limit. Otherwise it is 0."""
+    lengths = np.diff(np.flatnonzero(ends), prepend=-1)
+    longest = max(lengths.max(initial=0), len(ends) - lengths.sum())
+    return int(longest) if longest > 1 and (lengths == longest).sum() > 1 else 0
 
 
 def count_time_limits(ends: np.ndarray, limit: int) -> np.ndarray:
@@ -68,19 +80,20 @@ def find_ends(file: Arrays, keys: dict[str, str], unused: Arrays, limit: int) ->
     terminals = flags[deciding]
     ends = np.any([*flags.values()], 0)
     timeouts = flags.get("timeouts", False) | ends & ~terminals
-    in_doubt = "timeouts" not in flags and not timeouts.any()
+    in_doubt = "timeouts" not in flags and (deciding == "dones" or not timeouts.any())
     if "next_observations" in file:
         in_doubt &= deciding == "dones"
         for end, start in zip(file["next_observations"].T, file["observations"].T, strict=True):  # takes little memory
             ends[:-1] |= abs(end[:-1] - start[1:]) > 1e-6
     if in_doubt:
-        timeouts = count_time_limits(ends, limit)
+        limit = limit or (shared_longest(ends) if deciding == "dones" else 0)
+        timeouts = timeouts | count_time_limits(ends, limit)
     ends |= timeouts
     check_unused_flags(unused, np.append(ends[:-1], True))
     if in_doubt:
-        if "next_observations" not in file:
+        if "next_observations" not in file and "episode_terminals" not in file:
             check_jumps(file["observations"], ends)
-        guess = f"after the task's {limit} steps" if limit else "never"
+        guess = f"after {limit} steps" if limit else "never"
         warnings.warn(f"the dataset has no 'timeouts', so an episode is taken to reach its time limit {guess}")
     if deciding == "dones":
         terminals = terminals & ~timeouts

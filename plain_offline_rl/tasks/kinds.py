@@ -20,6 +20,10 @@ KINDS: dict[str, TaskKind] = {  # of the ids that Gymnasium does not know by its
 }
 
 
+def task_name(env_id: str) -> str:
+    return re.sub("^(legacy|d4rl)/", "", env_id)
+
+
 def kind_of(env_id: str) -> TaskKind | None:
     for pattern, kind in KINDS.items():
         if re.fullmatch(pattern, env_id):
@@ -59,6 +63,9 @@ def check_agent_fits(env: Env, env_id: str, agent_class: type) -> None:
         kind: TaskKind = "continuous actions" if takes_goals else "goals but no rewards"
         lack = "sets no goals, which this agent needs" if takes_goals else "sets goals, which this agent does not take"
         raise InputError(f"--env {env_id}: {lack}. It is a task with {kind}, for {scripts_for(kind)}")
+    if getattr(agent_class, "has_memory", False) and "other_rewards" in task:
+        advice = "Pass its exported file as --dataset, with an --env that pays as the recording did"
+        raise InputError(f"--env {env_id}: {task['other_rewards']}, and this policy acts on its rewards. {advice}")
     remedy = "take make_task and the policy's section from"
     shows_goal = task.get("shows") == "goal"
     require(shows_goal or not takes_goals, f"Agent.takes_goals needs a policy that is shown goals: {remedy} gciql.py")

@@ -22,10 +22,6 @@ from plain_offline_rl.training.own_tasks import is_own_task
 Flags = TypeVar("Flags")
 
 
-def task_name(env_id: str) -> str:
-    return re.sub("^(legacy|d4rl)/", "", env_id)
-
-
 def run_defaults(args: Args, default: Args) -> Args:
     """A run on a task of your own keeps that task's defaults as they were when it, or its starting point, began."""
     last = Path(args.run_dir or "", "last.pt").expanduser()

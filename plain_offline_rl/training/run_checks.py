@@ -12,7 +12,7 @@ import torch
 import wandb
 
 from plain_offline_rl.checkpoints import build_agent, find_part, read_checkpoint
-from plain_offline_rl.contract import Checkpoint, Env, Row, Traits
+from plain_offline_rl.contract import Agent, Checkpoint, Env, Row, Traits
 from plain_offline_rl.errors import blame, require
 from plain_offline_rl.files import sha256
 from plain_offline_rl.results import describe, has_results
@@ -65,8 +65,11 @@ def check_buffer(folder: Path, checkpoint: Checkpoint) -> None:
 def check_extension(old: Checkpoint, length: int, args_class: type, agent_class: type) -> None:
     """A schedule that follows the run's length has little left for a short extension."""
 
+    def agent_for(length: int) -> Agent:
+        return build_agent(old | {"args": old["args"] | {"max_timesteps": length}}, args_class, agent_class)
+
     def learning_rates(length: int, step: int) -> np.ndarray:
-        agent = build_agent(old | {"args": old["args"] | {"max_timesteps": length}}, args_class, agent_class)
+        agent = agent_for(length)
         agent.schedule(step)
         parts = [find_part(agent, path) for path in old["optimizers"]]
         optimizers = [part for part in parts if isinstance(part, torch.optim.Optimizer)]
@@ -74,6 +77,10 @@ def check_extension(old: Checkpoint, length: int, args_class: type, agent_class:
 
     if hasattr(agent_class, "schedule"):
         step = old["evals"][-1]["step"] + 1
+        phases = [agent_for(each).schedule(max(step - 1, 1)) for each in (old["args"]["max_timesteps"], length)]
+        require(
+            phases[0] == phases[1], "a longer run would be in another phase by now: start a new one, with --init-from"
+        )
         rates = learning_rates(length, step)
         first_rates = learning_rates(length, 1)
         follows_length = rates != learning_rates(2 * length, step)

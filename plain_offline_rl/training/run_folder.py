@@ -4,6 +4,7 @@ import errno
 import hashlib
 import inspect
 import json
+import os
 import shlex
 import sys
 import warnings
@@ -16,12 +17,13 @@ import filelock
 import wandb
 from torch import nn
 
+from plain_offline_rl.checkpoints import read_checkpoint
 from plain_offline_rl.contract import Args, Checkpoint, Part, Row
-from plain_offline_rl.errors import InputError, blame
+from plain_offline_rl.errors import InputError, blame, require
 from plain_offline_rl.files import remove_drafts, write_whole
 from plain_offline_rl.results import as_table, best_of, describe, has_results
-from plain_offline_rl.sources import Source, own_files
-from plain_offline_rl.training.flags import task_name
+from plain_offline_rl.sources import PLANNED, Source, own_files
+from plain_offline_rl.tasks.kinds import task_name
 from plain_offline_rl.training.generators import restore_other_generators
 from plain_offline_rl.training.losses import drop_losses_after
 from plain_offline_rl.training.run_checks import check_folder
@@ -68,6 +70,9 @@ def begin_part(folder: Path, checkpoint: Checkpoint, source: Source) -> Part:
     """Each start or resume is one, and keeps its source."""
     name = f"source-{hashlib.sha256(source.contents).hexdigest()[:8]}.py"
     write_whole(folder / name, source.contents)
+    earlier = checkpoint["parts"][-1]["source"] if "parts" in checkpoint else None
+    if earlier not in (None, name):
+        print(f"Edited   {source.path.name} differs from {earlier}, which has trained this run so far")
     return {
         "step": max((row["step"] for row in checkpoint["evals"]), default=0),
         "precision": checkpoint["args"].get("precision", "fp32"),
@@ -136,9 +141,11 @@ def summarise(folder: Path, evals: list[Row]) -> None:
         return
     if not has_results(folder, evals):
         warnings.warn(f"{folder / 'evals.csv'} is not up to date. If a program has it open, close that, and --resume")
-    for name, row in {"Last": evals[-1], "Best": best_of(evals)}.items():
-        if row:
-            print(f"{name}     {describe(row)}, at step {row['step']:,}")
+    rows = {"Last": evals[-1]}
+    with suppress(InputError):  # without a simulator there is none
+        rows["Best"] = read_checkpoint(folder / "best.pt")["evals"][-1]
+    for name, row in rows.items():
+        print(f"{name}     {describe(row)}, at step {row['step']:,}")
 
 
 @contextmanager
@@ -155,6 +162,8 @@ def open_run(
     It adds this start to the checkpoint's `parts`, and restores the generators that the script does not.
     """
     settings = checkpoint["args"]
+    complaint = f"{source.path.name}, or a file that it imports, was edited while this run waited in its sweep"
+    require(os.getenv(PLANNED) in (None, source.version), f"{complaint}. Undo the edit, or start the sweep again")
     with own(folder), explaining_stops(folder):
         check_folder(folder, checkpoint)  # again, as another run may have come and gone since
         mend_results(folder, checkpoint["evals"])

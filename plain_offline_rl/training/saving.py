@@ -13,8 +13,8 @@ from plain_offline_rl.errors import require
 from plain_offline_rl.files import atomic_write
 from plain_offline_rl.migrations import COLUMN_FACTS, complete_scaling
 from plain_offline_rl.probes import make_probe
+from plain_offline_rl.tasks.datasets import read_attributes
 from plain_offline_rl.training.generators import other_generators
-from plain_offline_rl.training.log_checks import read_attributes
 
 
 def without_numpy(value: Any) -> Any:

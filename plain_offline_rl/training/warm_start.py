@@ -9,8 +9,8 @@ from plain_offline_rl.checkpoints import build_agent, find_part, read_weights
 from plain_offline_rl.contract import Checkpoint, Env, Row
 from plain_offline_rl.errors import require
 from plain_offline_rl.files import sha256
+from plain_offline_rl.tasks.datasets import read_attributes
 from plain_offline_rl.tasks.envs import check_sizes
-from plain_offline_rl.training.log_checks import read_attributes
 from plain_offline_rl.training.own_tasks import action_units
 
 SAME_FLAGS = ["hidden_sizes", "activation", "layer_norm"]  # which shape the networks
