@@ -99,7 +99,7 @@ def task_settings(task: str) -> Args:
     if family == "antmaze":
         return Args(eval_freq=100_000, eval_episodes=100)
     if HAS_ADDONS and addons.is_own_task(task):  # a Gymnasium id or none
-        return Args(normalize=True)
+        return Args(normalize=True, dropout=0.0 if task == "none" else Args.dropout)  # it would blur a controller
     return Args()
 
 

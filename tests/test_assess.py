@@ -1,9 +1,8 @@
-"""tools/assess.py, from a log and some runs to a shortlist."""
+"""From a log and some runs to their checks and their held-out errors."""
 
 import shutil
 from pathlib import Path
 
-import gymnasium as gym
 import h5py
 import imageio.v3 as imageio
 import numpy as np
@@ -11,16 +10,14 @@ import pytest
 import torch
 
 import td3_bc
-from demo.pendulum_log import control
 from helpers import DATA, DEMO, ROOT, read_checkpoint, refusal, train, write
 from plain_offline_rl import __main__ as command
 from plain_offline_rl.assessing import action_checks as checks
-from plain_offline_rl.assessing import assess, fqe, verdicts
-from plain_offline_rl.assessing.candidates import act, distinct_checkpoints, the_logger, thin
+from plain_offline_rl.assessing import assess
+from plain_offline_rl.assessing.candidates import act, distinct_checkpoints, thin
 from plain_offline_rl.assessing.log_sample import read_log
 from plain_offline_rl.logs import exploration as support
 
-QUICK = ["--discount=0.5", "--updates=300"]
 HOPPER_RUN = DATA / "run_folders/format1/td3_bc"
 
 
@@ -56,7 +53,7 @@ def save_policy(path, gain, step=1, script="td3_bc"):
 
 def report(capsys, *flags):
     capsys.readouterr()
-    command.main(["assess", *map(str, flags), *QUICK])
+    command.main(["assess", *map(str, flags)])
     return capsys.readouterr().out
 
 
@@ -65,115 +62,60 @@ def remark(output, name):
     return [line for line in output.splitlines() if line.startswith(f"  {name} ")][-1]
 
 
-def chain_value(ending, length, scale=1):
-    """Two states follow each other with rewards of 1 and 2, in episodes of this length."""
-    states = np.arange(400.0) % 2
-    columns = {"observations": states, "next_observations": 1 - states, "rewards": scale * (1 + states)}
-    columns |= {"actions": np.random.default_rng(0).normal(size=400), "terminals": 0 * states, "timeouts": 0 * states}
-    columns[ending] = np.arange(1, 401) % length == 0
-    log = read_log(write("chain.npz", columns), 0.5, 1000)
-    return fqe.estimate([the_logger(log)], log, 500)["the logger"].value, log.own_value
-
-
-def test_a_terminal_ends_the_value_of_a_chain():
-    value, own_value = chain_value("terminals", 2)
-    assert value == pytest.approx(1 + 2 / 2, rel=0.02)
-    assert own_value == 2
-
-
-def test_a_time_limit_does_not_and_the_estimate_is_in_the_rewards_units():
-    value, own_value = chain_value("timeouts", 4)
-    assert value == pytest.approx((1 + 2 / 2) / (1 - 1 / 4), rel=0.02)
-    assert own_value == 2.5
-    assert chain_value("timeouts", 4, scale=10)[0] == pytest.approx(10 * value, rel=1e-3)
-
-
-def test_only_a_policy_that_beats_the_logger_is_shortlisted_and_the_runs_stay_as_they_are(capsys):
-    save_policy("run/last.pt", gain=0.8, step=3)
-    save_policy("run/checkpoints/step-2.pt", gain=0.1, step=2)
+def test_broken_policies_are_named_and_none_is_recommended_and_the_runs_stay_as_they_are(capsys):
+    save_policy("run/last.pt", gain=0.5, step=3)
     save_policy("run/checkpoints/step-1.pt", gain=0.0)
     save_policy("reversed.pt", gain=-1.0)
     save_policy("broken.pt", gain=np.nan)
     before = {path: path.read_bytes() for path in Path().rglob("*.*")}
     output = report(capsys, write("log.npz", plant()), "run", "reversed.pt", "broken.pt")
 
-    assert "test for real:\n  1. run/last.pt\nAn estimate" in output
-    assert remark(output, "run/checkpoints/step-2.pt").endswith("below the logger")
-    assert remark(output, "run/checkpoints/step-1.pt").endswith("rejected: constant")
-    assert remark(output, "reversed.pt").endswith("far from the data")
-    assert remark(output, "broken.pt").endswith("not finite")
-    true_value = 2 * plant()["rewards"].mean()
-    logger = remark(output, "the logger").split()
-    assert [float(logger[2]), float(logger[-1])] == pytest.approx([true_value] * 2, rel=0.1)
+    checked = output.split("The same distance")[0]
+    assert remark(checked, "run/last.pt")[-1].isdigit()
+    assert remark(checked, "run/checkpoints/step-1.pt").endswith("rejected: constant")
+    assert remark(checked, "reversed.pt").endswith("far from the data")
+    assert remark(checked, "broken.pt").endswith("not finite")
+    assert output.endswith("Only a trial can show that it is better, or safe.\n")
     assert {path: path.read_bytes() for path in before} == before
     assert {*Path().rglob("*.*")} - before.keys() == {Path("log.npz"), Path("assessment.png")}
 
 
-def test_the_best_candidate_is_not_recommended_over_a_better_logger(capsys):
-    output = report(capsys, write("log.npz", plant()), save_policy("weak.pt", gain=0.1))
-    assert "This log cannot tell that any candidate is an improvement" in output
-    assert "Shortlist" not in output
+def test_the_held_out_error_is_on_rows_that_no_run_trained_on_beside_that_of_repeating(capsys):
+    columns = plant()
+    flags = ["--env", "none", "--anyway", "--dataset"]
+    train(td3_bc, *flags, write("old.npz", {key: column[:1500] for key, column in columns.items()}))
+    assert "no held-out error" in report(capsys, "old.npz", "run")
+
+    output = report(capsys, write("all.npz", columns), "run/last.pt")
+    actions = columns["actions"]
+    errors = {
+        "run/last.pt": td3_bc.load_policy("run/last.pt")(columns["observations"][1500:]) - actions[1500:],
+        "repeating the last action": np.diff(actions[1499:], axis=0),
+    }
+    assert "the 500 rows that no run trained on" in output
+    for name, error in errors.items():
+        assert f" {np.sqrt(np.square(error).mean()) / actions[1:].std():.2f}" in remark(output, name)
 
 
-def test_a_quiet_log_cannot_tell_and_its_names_stay_text(capsys):
+def test_a_quiet_log_is_marked_and_its_names_stay_text(capsys):
     name = r"cost_$\nonsense{$"
     with h5py.File(write("log.hdf5", plant(noise=0.05)), "a") as file:
         file.attrs["action_names"] = [name]
     output = report(capsys, "log.hdf5", save_policy("$a^^b$.pt", gain=0.6))
-    assert f"This log cannot tell what other actions would do, as the observations all but fix {name}" in output
-    assert "Estimate" not in output
+    assert remark(output, name).endswith("too quiet to improve on")
     assert imageio.imread("assessment.png").std() > 0
 
 
-def test_a_log_whose_action_never_changes_cannot_tell(capsys):
+def test_an_action_that_never_changes_is_marked(capsys):
     log = write("log.npz", plant() | {"actions": np.ones((2000, 1))})
-    assert "its actions never change" in report(capsys, log, save_policy("a.pt", gain=1.0))
-
-
-def test_a_shortlist_has_at_most_three_and_none_that_is_far_or_diverged_or_level():
-    values = {"far": 9.0, "diverged": np.nan, "level": 0.5, "d": 2.0, "c": 3.0, "a": 5.0, "b": 4.5}
-    estimates = {name: fqe.Estimate(value, value - 0.5, value + 0.5) for name, value in values.items()}
-    found = {name: checks.Check(1, 1, checks.FAR_AWAY if name == "far" else "") for name in values}
-    logger = fqe.Estimate(0, -0.5, 0.5)
-    assert verdicts.shortlist(found, estimates, logger) == ["a", "b", "c"]
-    assert "overlap" in verdicts.conclusion(found, estimates, logger)
-    assert verdicts.shortlist(found, {name: estimates[name] for name in ["far", "diverged", "level"]}, logger) == []
+    assert "never changes" in report(capsys, log, save_policy("a.pt", gain=1.0))
 
 
 def test_a_constant_hopper_is_rejected_and_a_lone_stray_one_is_far_from_the_data():
-    log = read_log(DEMO, 0.99, 1000)
+    log = read_log(DEMO, 1000)
     policies = {"constant": lambda obs: np.ones((len(obs), 3)), "stray": lambda obs: np.tanh(obs[:, -3:])}
     found = checks.check_all([act(name, policy, log) for name, policy in policies.items()], log)
     assert [check.fault for check in found.values()] == [checks.CONSTANT, checks.FAR_AWAY]
-
-
-def swing(policy, episodes):
-    env = gym.make("Pendulum-v1")
-    rows = []
-    for episode in range(episodes):
-        obs, _ = env.reset(seed=episode)
-        for step in range(200):
-            torque = policy(obs[None])[0]
-            following, reward, *_ = env.step(torque)
-            rows.append((obs, torque, reward, following, False, step == 199))
-            obs = following
-    keys = "observations", "actions", "rewards", "next_observations", "terminals", "timeouts"
-    return dict(zip(keys, map(np.array, zip(*rows, strict=True)), strict=True))
-
-
-def test_the_fit_ranks_controllers_from_a_nearly_random_pendulum_log():
-    def controller(gain, noise=0):
-        return lambda obs: np.clip(
-            [[gain * np.clip(control(*row), -2, 2) + rng.normal(0, noise)] for row in obs], -2, 2
-        )
-
-    rng = np.random.default_rng(0)
-    log = read_log(write("log.npz", swing(controller(1, noise=6), 50)), 0.98, 10_000)
-    policies = [controller(gain) for gain in (-1, -0.2, 0.1, 0.3, 1)]
-    truth = [swing(policy, 10)["rewards"].sum() for policy in policies]
-    estimates = fqe.estimate([act(str(index), policy, log) for index, policy in enumerate(policies)], log, 2000)
-    ranks = np.argsort([truth, [estimate.value for estimate in estimates.values()]]).argsort()
-    assert np.corrcoef(ranks)[0, 1] >= 0.7
 
 
 def test_equal_checkpoints_count_once_and_a_long_run_is_thinned_evenly():
@@ -192,7 +134,7 @@ def test_a_fork_acts_only_when_it_is_named(capsys):
     Path("fork/mine.py").write_text(source + "\ndef load_policy(path):\n    return lambda obs: 0 * obs\n")
     flags = write("log.npz", plant(noise=0.05)), "fork", save_policy("ours.pt", gain=0.5)
     assert "mine.py as --script" in refusal(assess, *flags)
-    output = report(capsys, *flags, "--script", "fork/mine.py")
+    output = report(capsys, *flags, "--script", "fork/mine.py").split("The same distance")[0]
     assert remark(output, "fork/last.pt").endswith("rejected: constant")
     assert "rejected" not in remark(output, "ours.pt")
 
@@ -216,7 +158,6 @@ def test_a_goal_policy_is_refused(script):
         (["log.npz"], "at least one run"),
         (["log.npz", "run", HOPPER_RUN, "--max-candidates=1"], "--max-candidates 2"),
         (["log.npz", "run", "--script=other.py"], "wrote none"),
-        (["log.npz", "run", "--discount=1"], "below 1"),
         (["log.npz", "run", "--out=run/last.pt"], ".png"),
         (["log.npz", "run", "--out=run/mine.png"], "a file of a run"),
     ],

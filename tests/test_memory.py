@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from helpers import python
 from plain_offline_rl import memory
 
 SECOND_VERSION = {
@@ -35,3 +36,13 @@ def test_the_tightest_limit_counts(membership, files, free, tmp_path, monkeypatc
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert memory.free_bytes() == free
+
+
+def test_a_limit_on_the_address_space_counts():
+    code = """
+import resource, psutil
+from plain_offline_rl.memory import free_bytes
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**8, -1))
+print(free_bytes())
+"""
+    assert int(python("-c", code)) == pytest.approx(10**8, rel=0.1)

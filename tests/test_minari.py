@@ -9,6 +9,7 @@ import minari
 import numpy as np
 import pytest
 
+import dt
 import td3_bc
 from helpers import SMALL, python, read_evals, refusal
 from offline_tasks.robotics import allow_robotics
@@ -172,6 +173,13 @@ def test_an_evaluation_environment_that_does_not_fit_the_recording_is_refused_wi
     complaint = refusal(td3_bc, *SHORT, "--env", "mine/test-v0")
     assert cause in complaint
     td3_bc.main([*SHORT, "--env", "none", "--dataset", re.search(r"--dataset (\S+),", complaint)[1], "--anyway"])
+    assert read_evals("run")[-1]["step"] == "10"
+
+
+def test_a_policy_that_acts_on_its_rewards_is_refused_where_the_evaluation_pays_others():
+    record(maze(U_MAZE, reward_type="dense"), eval_env=maze(U_MAZE, reward_type="sparse"))
+    assert "recorded with dense rewards, but is scored with sparse" in refusal(dt, "--env", "mine/test-v0")
+    td3_bc.main([*SHORT, "--env", "mine/test-v0"])
     assert read_evals("run")[-1]["step"] == "10"
 
 

@@ -34,14 +34,14 @@ from plain_offline_rl.sweeping import sweep
 SCRIPTS = ONLINE
 
 
-def test_a_resumed_run_ends_bit_for_bit_as_a_whole_one(script, recwarn):
+def test_a_resumed_run_ends_bit_for_bit_as_a_whole_one(script, capsys):
     whole = run_tiny(script, folder="whole")
     for step in (37, 74, 120):
         with stopping_before_saving(script, step):
             run_tiny(script, "--resume")
     assert_same_run(run_tiny(script, "--resume"), whole)
     assert_same_run(read_checkpoint("run/best.pt"), read_checkpoint("whole/best.pt"))
-    assert not [warning for warning in recwarn if "does not repeat" in str(warning.message)]
+    assert "does not repeat" not in capsys.readouterr().out
 
 
 @pytest.mark.only("td3")
@@ -191,10 +191,11 @@ def test_a_damaged_buffer_gets_one_line(damage):
         run_tiny(td3, "--resume --max-timesteps 130")
 
 
-def test_a_task_that_ignores_its_seed_resumes_with_a_warning():
-    run_tiny(td3, "--env toys:AimUnseeded-v0")
-    with pytest.warns(UserWarning, match="does not repeat for a seed"):
-        assert run_tiny(td3, "--env toys:AimUnseeded-v0 --resume --max-timesteps 130")["evals"][-1]["step"] == 130
+def test_a_task_that_ignores_its_seed_resumes_with_a_new_episode(capsys):
+    run_tiny(td3, "--env toys:AimUnseeded-v0")  # which stops one step into an episode
+    assert run_tiny(td3, "--env toys:AimUnseeded-v0 --resume --max-timesteps 130")["evals"][-1]["step"] == 130
+    assert "does not repeat for a seed" in capsys.readouterr().out
+    assert stored_rows()["observations"][-10:, 0].tolist() == [0, 1, 2, 3, 4, 5, 6, 0, 1, 2]
 
 
 def test_training_and_evaluation_start_from_different_states():

@@ -83,7 +83,7 @@ def test_a_run_without_a_score_keeps_ever_fewer_checkpoints(script):
 
 def test_the_manuals_policy_beats_the_controller_that_made_its_log(monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
-    for name in ("demo", "tools", "td3_bc.py", "iql.py"):
+    for name in ("demo", "td3_bc.py", "iql.py"):
         Path(name).symlink_to(ROOT / name)
     page = (ROOT / "docs/own_data.md").read_text(encoding="utf-8")
     output = ""

@@ -328,6 +328,15 @@ def test_an_author_joins_folders_and_names_orders_and_compares_the_columns():
     assert "Table 1 of the IQL paper" in tex
 
 
+@pytest.mark.parametrize(("label", "heading"), [("IQL", "IQL"), ("Ours", "iql")])
+def test_published_figures_are_headed_by_their_papers_method_and_never_by_a_variant(label, heading):
+    fake_run([0, 60], iql)
+    fake_run([0, 70], iql, beta=10.0)
+    command.main(["out", "--labels", "iql", label, "iql beta=10", "Mine", "--published", "iql"])
+    header = re.search("^Dataset.*", Path("out/table_booktabs.tex").read_text(), re.MULTILINE)[0]
+    assert re.findall(r"(\w+)\\\\published", header) == [heading]
+
+
 @pytest.mark.parametrize("flags", ["--labels a b", "--order a", "--baseline a", "--published a", "--losses a", "a"])
 def test_a_name_that_the_report_does_not_have_is_refused(flags):
     fake_run([0, 1])

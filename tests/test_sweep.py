@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import iql
 import offline_tasks
 import td3_bc
 from helpers import DEMO, ROOT, SMALL, answer, assert_same_run, read_checkpoint, refusal, train, wait_for
@@ -148,3 +149,25 @@ def test_the_wandb_sweep_file_gives_flags_that_the_script_takes():
     search = yaml.safe_load((ROOT / "benchmark/wandb_sweep.yaml").read_text())
     last = {key: values.get("values", [values.get("value")])[-1] for key, values in search["parameters"].items()}
     assert last.items() <= vars(td3_bc.parse_args([f"--{key}={value}" for key, value in last.items()])).items()
+
+
+def test_a_run_refuses_a_script_that_was_edited_while_it_waited():
+    script = Path(shutil.copy(ROOT / "td3_bc.py", "mine.py"))
+    runs = sweep.Args(Path("out"), None, ["mine.py"], ["hopper-medium-v2"], [DEMO], [0])
+    (run,) = sweep.plan(runs, [*SMALL, "--max-timesteps=2"])
+    script.write_text(script.read_text(encoding="utf-8").replace("F.mse_loss", "F.l1_loss"), encoding="utf-8")
+    run.folder.mkdir(parents=True)
+    assert run.start({}).wait() == 1
+    assert "was edited while this run waited" in run.log.read_text()
+    assert not (run.folder / "last.pt").exists()
+
+
+def test_a_sweep_of_a_gymnasium_id_goes_on_with_the_defaults_that_its_runs_began_with():
+    runs = sweep.Args(Path("out"), None, ["iql"], ["Hopper-v5"], [DEMO], [0, 1])
+    flags = [*SMALL, "--max-timesteps=2"]
+    old = Path("out/iql-by-another-name/Hopper-v5-hopper_hdf5/seed-0").resolve()
+    iql.main([*flags, "--env=Hopper-v5", f"--dataset={DEMO}", "--normalize=False", f"--run-dir={old}"])
+    first, second = sweep.plan(runs, flags)
+    assert (first.folder, second.folder) == (old, old.with_name("seed-1"))
+    assert sweep.finished(first)
+    assert "--normalize=False" in second.command

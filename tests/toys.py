@@ -14,7 +14,7 @@ class Aim(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.obs = np.array([0, (self.np_random if self.repeats else np.random).random()], np.float32)
+        self.obs = np.array([0, (self.np_random if self.repeats else np.random.default_rng()).random()], np.float32)
         return self.obs, {}
 
     def step(self, action):
