@@ -173,7 +173,7 @@ def spaces(obs_dim=11, action_dim=3, low=-1.0, high=1.0, limit=None):
 
 def load_tensors(script, path, args, env=None):
     """A file as `prepare` gets it, and its scaling."""
-    args = dataclasses.replace(args, dataset=str(path))
+    args = dataclasses.replace(args, dataset=str(path), device="cpu")
     checkpoint = script.open_checkpoint(args, Path("unused"))
     data = script.load_tensors(env or spaces(), args, checkpoint)
     return data, checkpoint["scaling"]

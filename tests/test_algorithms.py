@@ -170,7 +170,7 @@ def test_actions_are_rescaled_from_and_to_the_environments_range(script):
 def test_only_terminations_stop_bootstrapping(script, key, value):
     columns = {"observations": np.ones((8, 11)), "next_observations": np.ones((8, 11)), "actions": np.zeros((8, 3))}
     columns |= {"rewards": np.ones(8), "terminals": np.zeros(8), "timeouts": np.zeros(8), key: np.ones(8)}
-    data, _ = load_tensors(script, write("data.npz", columns), script.Args(normalize=False, device="cpu"))
+    data, _ = load_tensors(script, write("data.npz", columns), script.Args(normalize=False, anyway=True))
     settings = {"alpha": 0.0, "policy_noise": 0.0} if script is td3_bc else {"value_lr": 1e-2}
     agent = make_agent(script, data, discount=0.9, tau=0.5, critic_lr=1e-2, **settings)
     for step in range(1, 601):

@@ -98,13 +98,14 @@ def test_bc_clones_a_shuffled_file_but_cannot_rank_its_episodes():
     assert train(bc, *flags)["evals"][-1]["step"] == 20
 
 
-def test_bc_clones_a_log_that_never_explored_and_ranks_by_the_rewards_as_paid(capsys):
-    columns = random_columns(600, 1, 1) | {"terminals": np.zeros(600), "timeouts": np.isin(np.arange(600), [99, 599])}
+def test_bc_clones_the_best_of_a_log_that_never_explored(capsys):
+    columns = random_columns(600, 1, 1) | {"terminals": np.zeros(600), "timeouts": np.isin(np.arange(600), [299, 599])}
     columns |= {"actions": np.tanh(columns["observations"]), "rewards": columns["rewards"] - 1}
+    columns["rewards"][300:] -= 1
     flags = ["--env", "none", "--dataset", write("quiet.npz", columns)]
     assert "algorithms/bc.py" in refusal(awac, *TINY, *flags)
     train(bc, *flags, "--top-fraction", 0.5)
-    assert "best 1 of 2 episodes, which have 99 rows" in capsys.readouterr().out
+    assert "best 1 of 2 episodes, which have 299 rows" in capsys.readouterr().out
 
 
 def test_awac_scales_its_first_weights_by_each_layers_outputs():

@@ -123,7 +123,7 @@ def with_value(columns, key, row, value):
 
 
 FAULTS = {
-    "no key 'rewards'": lambda c: rename(c, rewards="reward"),
+    "its rewards are missing": lambda c: rename(c, rewards="payment"),
     "no key 'terminals'": lambda c: rename(c, terminals="flags"),
     "actions: has shape (59, 3), but there are 60 rewards": lambda c: c | {"actions": c["actions"][1:]},
     "has no rows": lambda c: {key: column[:0] for key, column in c.items()},

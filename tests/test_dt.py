@@ -145,7 +145,7 @@ def test_only_the_blocks_start_with_small_weights():
 def test_acting_step_by_step_is_the_training_forward_pass():
     data = dt.prepare(random_tensors(10), dt.Args())
     actor = make_agent(dt, data, context=4, episode_steps=8).actor.eval().requires_grad_(False)
-    actor.calibrate(data)  # the target is now this episode's return
+    actor.calibrate(data, keep_units=False)  # the target is now this episode's return
     for weight in actor.blocks.parameters():
         weight.normal_(std=0.3)
     rewards = torch.cat([torch.tensor([99.0]), -data["returns_to_go"].diff()])  # the first belongs to no step

@@ -82,7 +82,7 @@ def test_without_a_time_limit_flag_the_reward_scale_is_that_of_the_real_episodes
     core, ends = episodes([5, 5, 2, 5, 3])
     path = write("data.npz", core | {"terminals": ends["terminated"]})
     args = iql.Args(normalize_reward=True, device="cpu")
-    with pytest.warns(UserWarning, match="no 'timeouts', .* after the task's 5 steps"):
+    with pytest.warns(UserWarning, match="no 'timeouts', .* after 5 steps"):
         iql.prepare(load_tensors(iql, path, args, spaces(1, 1, limit=LIMIT))[0], args)
     assert f"scaled by {1000 / (31 + 32 + 33 + 34 - 10):.5g}, from the returns of 5 episodes" in capsys.readouterr().out
 

@@ -20,7 +20,7 @@ SHORT = [*SMALL, "--max-timesteps", "10", "--run-dir", "run"]
 
 
 class Observing(gym.Env):
-    """Shows random observations, and counts them in its reward."""
+    """Shows random observations, and pays random rewards."""
 
     def __init__(self, kind):
         vector = gym.spaces.Box(-1, 1, (2,))
@@ -34,7 +34,7 @@ class Observing(gym.Env):
         return self.observation_space.sample(), {}
 
     def step(self, action):
-        return self.observation_space.sample(), 1.0, False, False, {}
+        return self.observation_space.sample(), self.np_random.random(), False, False, {}
 
 
 for kind in ("dict", "image"):

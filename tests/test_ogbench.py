@@ -54,7 +54,7 @@ def test_a_file_gives_the_transitions_of_ogbenchs_own_loader(columns, task):
 
 def test_a_file_with_other_flags_is_not_taken_for_ogbenchs(columns):
     path = write("mine.npz", columns | {"timeouts": columns["terminals"], "terminals": 0 * columns["terminals"]})
-    assert "no key 'rewards'" in refusal(gciql, *TINY, "--dataset", path)
+    assert "its rewards are missing" in refusal(td3_bc, *TINY, "--env", SINGLE, "--dataset", path)
 
 
 def test_an_evaluation_needs_only_five_simulators():

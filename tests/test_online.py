@@ -1,5 +1,6 @@
 """What all scripts that learn by acting share."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 import learning
 import td3
-from acting import run, run_tiny, stopping_before_saving, tiny
+from acting import run, run_tiny, stopping_before_saving, stored_rows, tiny
 from helpers import (
     DATA,
     ONLINE,
@@ -118,7 +119,7 @@ def test_a_task_of_the_wrong_kind_gets_the_right_scripts_name(script):
     own = "td3.py" if script.PAPER == "iql_finetune" else f"{script.PAPER}.py"
     for name in KINDS.keys() - {own}:
         for env in KINDS[name]:
-            assert f" {name}. Here" in refusal(script, "--env", env)
+            assert re.search(f"is a task with .* {name}", refusal(script, "--env", env))
     for unknown in ("Pendulun-v1", "nowhere:Task-v0", "nowhere:parallel_env", "none"):
         assert unknown in refusal(script, "--env", unknown)
 
