@@ -29,7 +29,7 @@ import warnings
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.util import find_spec
 from operator import itemgetter
 from pathlib import Path
@@ -113,6 +113,12 @@ def task_settings(task: str) -> Args:
         return Args(expectile=0.9, beta=10.0, reward_shift=-1.0, eval_freq=100_000, eval_episodes=100)
     if family in ("kitchen", "pen", "door", "hammer", "relocate"):
         return Args(beta=0.5, dropout=0.1)
+    if family == "ogbench":  # the FQL paper's
+        betas = {"cube-single-play": 1.0, "cube-double-play": 0.3}
+        beta = betas.get(task.split("-singletask")[0], 10.0)
+        discount = 0.995 if task.startswith(("antmaze-giant", "humanoidmaze", "antsoccer")) else 0.99
+        args = Args(expectile=0.9, beta=beta, discount=discount, eval_freq=100_000, eval_episodes=50)
+        return replace(args, hidden_sizes=4 * (512,), activation="gelu", layer_norm=True)
     if HAS_ADDONS and addons.is_own_task(task):  # a Gymnasium id or none
         return Args(normalize=True)
     return Args()
@@ -126,6 +132,7 @@ def traits(args: Args) -> "addons.Traits":
         "changes_rewards": changes_rewards,
         "only_clones": args.beta == 0,
         "follows_length": True,
+        "score_window": (3, 11) if "singletask" in args.env else (1, 1),
     }
 
 

@@ -540,26 +540,19 @@ def no_rows(env: Env, **more: tuple[int, ...]) -> Tensors:
     return {key: torch.zeros(0, *shape) for key, shape in (shapes | more).items()}
 
 
-def sample_rows(data: Tensors, n: int) -> Tensor:
-    return torch.randint(2**62, (n,), device=data["size"].device) % data["size"]
-
-
 def take(data: Tensors, rows: Tensor) -> Tensors:
-    return {key: column.index_select(0, rows) for key, column in data.items() if key != "size"}
-
-
-def sample(data: Tensors, n: int) -> Tensors:
-    return take(data, sample_rows(data, n))
+    return {key: column.index_select(0, rows) for key, column in data.items() if column.ndim}
 
 
 class Buffer:
-    """A ring of the latest rows. `data` has its columns, and `size`, a tensor so that a compiled update sees it grow.
+    """A ring of the latest rows. `data` has its columns, its `size` and the place of its `oldest` row.
 
-    It is kept beside the checkpoints, in `buffer/`. Each checkpoint adds one file, with the rows since the one before.
+    Those two are tensors, so that a compiled update sees them change.
+    The rows are kept in `buffer/`, where each checkpoint adds one file, with those since the one before.
     """
 
-    def __init__(self, start: Tensors, folder: Path, checkpoint: Checkpoint) -> None:
-        self.capacity = checkpoint["args"]["buffer_size"]
+    def __init__(self, start: Tensors, folder: Path, checkpoint: Checkpoint, capacity: int | None = None) -> None:
+        self.capacity = capacity or checkpoint["args"]["buffer_size"]
         self.device = checkpoint["args"]["device"]
         self.folder = folder / "buffer"
         self.columns: Tensors = {}
@@ -572,15 +565,19 @@ class Buffer:
             self.load(first, end)
             self.count = end
         self.saved = self.count
-        size = torch.tensor(min(self.count, self.capacity), device=self.device)
-        self.data = self.columns | {"size": size}
+        self.data = self.columns | {key: torch.tensor(0, device=self.device) for key in ("size", "oldest")}
+        self.publish_count()
+
+    def publish_count(self) -> None:
+        self.data["size"].fill_(min(self.count, self.capacity))
+        self.data["oldest"].fill_(max(self.count - self.capacity, 0) % self.capacity)
 
     def add(self, row: Row) -> None:
         """It keeps the keys that it has columns for."""
         for key, column in self.columns.items():
             column[self.count % self.capacity] = torch.as_tensor(row[key])
         self.count += 1
-        self.data["size"].fill_(min(self.count, self.capacity))
+        self.publish_count()
 
     def places(self, first: int, end: int) -> Tensor:
         return torch.arange(first, end, device=self.device) % self.capacity
@@ -607,6 +604,15 @@ class Buffer:
             self.parts = [part for part in self.parts if part[1] > oldest] + [(first, self.count)]
         self.saved = self.count
         return {"buffer": self.parts}
+
+
+# ---- Uniform batches
+def sample_rows(data: Tensors, n: int) -> Tensor:
+    return torch.randint(2**62, (n,), device=data["size"].device) % data["size"]
+
+
+def sample(data: Tensors, n: int) -> Tensors:
+    return take(data, sample_rows(data, n))
 
 
 # ---- Scaling

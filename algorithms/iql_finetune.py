@@ -27,7 +27,7 @@ import warnings
 from collections import ChainMap, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.util import find_spec
 from operator import itemgetter
 from pathlib import Path
@@ -74,6 +74,7 @@ class Args:
     beta: NonNegative = 3.0  # inverse temperature of the advantage weights; 0 is plain behaviour cloning
     dropout: Fraction = 0.0  # dropout rate after the actor's hidden layers
     value_lr: NonNegative = 3e-4  # learning rate of V
+    sparse: OnOff = False  # make every reward that is not 0 into -1, before any scaling
     normalize_reward: OnOff = False  # scale rewards so that the best and worst episode returns are 1000 apart
     reward_shift: Annotated[float, -math.inf, math.inf] = 0.0  # added to every reward, after scaling
     env: str = "hopper-medium-v2"  # D4RL or Minari id, or with --dataset a Gymnasium id; selects the defaults
@@ -114,6 +115,13 @@ def task_settings(task: str) -> Args:
         return Args(expectile=0.9, beta=10.0, reward_shift=-1.0)
     if family in ("kitchen", "pen", "door", "hammer", "relocate"):
         return Args(beta=0.5, dropout=0.1)
+    if family == "ogbench":  # the FQL paper's
+        betas = {"cube-single-play": 1.0, "cube-double-play": 0.3}
+        beta = betas.get(task.split("-singletask")[0], 10.0)
+        discount = 0.995 if task.startswith(("antmaze-giant", "humanoidmaze", "antsoccer")) else 0.99
+        args = Args(expectile=0.9, beta=beta, discount=discount, eval_freq=100_000, eval_episodes=50)
+        sparse = task.startswith(("scene-", "puzzle-3x3-"))  # as in the Q-chunking paper
+        return replace(args, hidden_sizes=4 * (512,), activation="gelu", layer_norm=True, sparse=sparse)
     if HAS_ADDONS and addons.is_own_task(task):  # a Gymnasium id or none
         return Args(normalize=True)
     return Args()
@@ -121,11 +129,12 @@ def task_settings(task: str) -> Args:
 
 def traits(args: Args) -> "addons.Traits":
     """What the package must know of this algorithm, for its checks, its units and its reports."""
-    changes_rewards = args.normalize_reward or args.reward_shift != 0
+    changes_rewards = args.sparse or args.normalize_reward or args.reward_shift != 0
     return {
         "bootstraps_with": args.discount,
         "changes_rewards": changes_rewards,
         "acts": True,
+        "offline_updates": count_offline_updates(args),
         "fixed_flags": ["normalize", "dropout"],
     }
 
@@ -140,12 +149,16 @@ def count_offline_updates(args: Args) -> int:
     return 0 if args.init_from else 1_000_000
 
 
+def sparsify(rewards: Any, args: Args) -> Any:
+    return -1.0 * (rewards != 0) if args.sparse else rewards
+
+
 def find_reward_scale(data: Tensors, args: Args) -> float:
     if not args.normalize_reward:
         return 1.0
     data = addons.whole_episodes(data, asdict(args)) if HAS_ADDONS else data  # on D4RL's locomotion, all
     is_end = data["episode_ends"].cpu().bool()
-    totals = data["rewards"].cpu().double().cumsum(0)[is_end]
+    totals = sparsify(data["rewards"], args).cpu().double().cumsum(0)[is_end]
     returns = totals.diff(prepend=totals.new_zeros(1))
     spread = float(returns.max() - returns.min())
     advice = "pass --normalize-reward False"
@@ -158,7 +171,7 @@ def find_reward_scale(data: Tensors, args: Args) -> float:
 
 def prepare(data: Tensors, reward_scale: float, args: Args) -> Tensors:
     """The algorithm's view of the dataset. `fit` gives the same rewards to the rows that it adds."""
-    rewards = reward_scale * data["rewards"] + args.reward_shift
+    rewards = reward_scale * sparsify(data["rewards"], args) + args.reward_shift
     actions = data["actions"].clamp(-1 + 1e-5, 1 - 1e-5)  # as in the authors' code
     data = data | {"rewards": rewards, "actions": actions}
     if args.dataset_rows:
@@ -309,7 +322,7 @@ def fit(agent: Agent, data: Tensors, envs: list[Env], progress: "Progress") -> N
             row = player.step(agent.explore(player.obs).tolist())
             if HAS_ADDONS:  # on a task of your own, the reward gets the units of the dataset's
                 row = row | addons.in_agent_units({key: row[key] for key in ("rewards", "terminals")}, checkpoint)
-            reward = checkpoint["reward_scale"] * row["rewards"] + args.reward_shift
+            reward = checkpoint["reward_scale"] * sparsify(row["rewards"], args) + args.reward_shift
             buffer.add(row | {"rewards": reward})
         if step > 0:
             switches = agent.schedule(step)
@@ -610,26 +623,19 @@ def no_rows(env: Env, **more: tuple[int, ...]) -> Tensors:
     return {key: torch.zeros(0, *shape) for key, shape in (shapes | more).items()}
 
 
-def sample_rows(data: Tensors, n: int) -> Tensor:
-    return torch.randint(2**62, (n,), device=data["size"].device) % data["size"]
-
-
 def take(data: Tensors, rows: Tensor) -> Tensors:
-    return {key: column.index_select(0, rows) for key, column in data.items() if key != "size"}
-
-
-def sample(data: Tensors, n: int) -> Tensors:
-    return take(data, sample_rows(data, n))
+    return {key: column.index_select(0, rows) for key, column in data.items() if column.ndim}
 
 
 class Buffer:
-    """A ring of the latest rows. `data` has its columns, and `size`, a tensor so that a compiled update sees it grow.
+    """A ring of the latest rows. `data` has its columns, its `size` and the place of its `oldest` row.
 
-    It is kept beside the checkpoints, in `buffer/`. Each checkpoint adds one file, with the rows since the one before.
+    Those two are tensors, so that a compiled update sees them change.
+    The rows are kept in `buffer/`, where each checkpoint adds one file, with those since the one before.
     """
 
-    def __init__(self, start: Tensors, folder: Path, checkpoint: Checkpoint) -> None:
-        self.capacity = checkpoint["args"]["buffer_size"]
+    def __init__(self, start: Tensors, folder: Path, checkpoint: Checkpoint, capacity: int | None = None) -> None:
+        self.capacity = capacity or checkpoint["args"]["buffer_size"]
         self.device = checkpoint["args"]["device"]
         self.folder = folder / "buffer"
         self.columns: Tensors = {}
@@ -642,15 +648,19 @@ class Buffer:
             self.load(first, end)
             self.count = end
         self.saved = self.count
-        size = torch.tensor(min(self.count, self.capacity), device=self.device)
-        self.data = self.columns | {"size": size}
+        self.data = self.columns | {key: torch.tensor(0, device=self.device) for key in ("size", "oldest")}
+        self.publish_count()
+
+    def publish_count(self) -> None:
+        self.data["size"].fill_(min(self.count, self.capacity))
+        self.data["oldest"].fill_(max(self.count - self.capacity, 0) % self.capacity)
 
     def add(self, row: Row) -> None:
         """It keeps the keys that it has columns for."""
         for key, column in self.columns.items():
             column[self.count % self.capacity] = torch.as_tensor(row[key])
         self.count += 1
-        self.data["size"].fill_(min(self.count, self.capacity))
+        self.publish_count()
 
     def places(self, first: int, end: int) -> Tensor:
         return torch.arange(first, end, device=self.device) % self.capacity
@@ -677,6 +687,15 @@ class Buffer:
             self.parts = [part for part in self.parts if part[1] > oldest] + [(first, self.count)]
         self.saved = self.count
         return {"buffer": self.parts}
+
+
+# ---- Uniform batches
+def sample_rows(data: Tensors, n: int) -> Tensor:
+    return torch.randint(2**62, (n,), device=data["size"].device) % data["size"]
+
+
+def sample(data: Tensors, n: int) -> Tensors:
+    return take(data, sample_rows(data, n))
 
 
 # ---- Policy

@@ -140,7 +140,20 @@ TUNED = {  # the paper's actor_bc_coef and critic_bc_coef
     "relocate-cloned-v1": (0.1, 0.01),
     "relocate-expert-v1": (0.05, 0.01),
     "relocate-human-v1": (0.1, 0.01),
+    "antmaze-large-navigate": (0.003, 0.01),  # from here on they are the FQL paper's, for all of a dataset's tasks
+    "antmaze-giant-navigate": (0.003, 0.01),
+    "humanoidmaze-medium-navigate": (0.01, 0.01),
+    "humanoidmaze-large-navigate": (0.01, 0.01),
+    "cube-single-play": (1.0, 0.0),
+    "cube-double-play": (0.1, 0.0),
+    "scene-play": (0.1, 0.01),
+    "puzzle-3x3-play": (0.3, 0.01),
+    "puzzle-4x4-play": (0.3, 0.01),
 }
+
+
+def tuned_values(task: str) -> Any:
+    return TUNED.get(task.split("-singletask")[0])
 
 
 def task_settings(task: str) -> Args:
@@ -151,8 +164,11 @@ def task_settings(task: str) -> Args:
         args = Args(batch_size=1024, actor_lr=1e-3, critic_lr=1e-3)
     if family == "antmaze":
         args = Args(critic_lr=5e-5, discount=0.999, reward_scale=100.0, eval_freq=50_000, eval_episodes=100)
-    if task in TUNED:
-        args.actor_bc_coef, args.critic_bc_coef = TUNED[task]
+    if family == "ogbench":  # the FQL paper's
+        discount = 0.995 if task.startswith(("antmaze-giant", "humanoidmaze", "antsoccer")) else 0.99
+        args = Args(discount=discount, hidden_sizes=4 * (512,), activation="gelu", eval_freq=100_000, eval_episodes=50)
+    if tuned_values(task):
+        args.actor_bc_coef, args.critic_bc_coef = tuned_values(task)
     if HAS_ADDONS and addons.is_own_task(task):  # a Gymnasium id or none
         args = Args(normalize=True, actor_bc_coef=0.4)  # about as near to the data as TD3+BC stays
     return args
@@ -160,7 +176,8 @@ def task_settings(task: str) -> Args:
 
 def traits(args: Args) -> "addons.Traits":
     """What the package must know of this algorithm, for its checks, its units and its reports."""
-    return {"bootstraps_with": args.discount, "changes_rewards": args.reward_scale != 1}
+    window = (3, 11) if "singletask" in args.env else (1, 1)
+    return {"bootstraps_with": args.discount, "changes_rewards": args.reward_scale != 1, "score_window": window}
 
 
 def make_task(args: Args, render_mode: str | None = None) -> Env:
@@ -174,7 +191,7 @@ def prepare(data: Tensors, args: Args) -> Tensors:
     It gets observations, actions, rewards, next_observations, terminals and episode_ends, in file order and after
     --normalize. A time limit ends an episode, but is no terminal.
     """
-    if args.env.split("/")[-1] not in TUNED:
+    if not tuned_values(args.env.split("/")[-1]):
         print(f"Untuned  The paper has no values for {args.env}: tune --actor-bc-coef, then --critic-bc-coef")
     data = data | {"rewards": args.reward_scale * data["rewards"]}
     data["next_actions"] = data["actions"].roll(-1, 0)

@@ -13,7 +13,6 @@ from statistics import mean
 import tyro
 
 from measuring.online_runs import CHECKS, Check
-from plain_offline_rl.collecting import collect
 from plain_offline_rl.errors import require
 from plain_offline_rl.files import read_csv
 from plain_offline_rl.online_tasks import score_team
@@ -25,7 +24,7 @@ from plain_offline_rl.sweeping.launch import CORES
 
 @dataclass
 class Args:
-    script: tyro.conf.Positional[str]  # iql_finetune, td3, her, maddpg or sarsa
+    script: tyro.conf.Positional[str]  # iql_finetune, qc, rlpd, td3, her, maddpg or sarsa
     out: Path  # the folder for all runs
     workers: int = CORES  # runs at a time
 
@@ -33,10 +32,10 @@ class Args:
 def make_runs(check: Check, args: Args) -> list[Path]:
     """The folder of each seed's finished run."""
     datasets = []
-    if check.random_rows:
-        datasets.append(args.out / f"{check.env}-random-{check.random_rows}.hdf5")
+    if check.write_data:
+        datasets.append(args.out / f"{check.env}.hdf5")
         if not datasets[0].exists():
-            collect.main([f"--env={check.env}", f"--rows={check.random_rows}", f"--out={datasets[0]}"])
+            check.write_data(datasets[0])
     seeds = [int(seed) for seed in check.seeds.split()]
     runs = sweep.Args(args.out, None, [args.script], [check.env], datasets, seeds, args.workers)
     sweep.sweep(runs, check.flags.split())

@@ -34,6 +34,7 @@ EXTRAS = {
     **dict.fromkeys(["pybullet", "pybullet_envs_gymnasium"], "bullet"),
 }
 OGBENCH_ID = r"[\w-]+-(navigate|stitch|explore|play|noisy)(-singletask(-task\d)?|-oraclerep)?-v0"
+HUGE_OGBENCH = r"[\w-]+-(?:navigate|stitch|explore|play|noisy)(-(?:100m|1b))(?=-)"
 SUCCESSORS = {  # of the ids that D4RL itself renamed or withdrew
     r"(.*)-mixed-v0": r"\1-medium-replay-v0",
     r"(.*)-demos-v0": r"\1-human-v0",
@@ -65,6 +66,9 @@ def make(task: str, render_mode: str | None = None) -> gym.Env:
     Its `metadata` has `dataset_url` or `dataset_path`, and any `reference_scores`: a random and an expert return.
     """
     local_minari = task not in TASKS and (minari_folder() / task / "data").is_dir()
+    if huge := re.match(HUGE_OGBENCH, task):
+        instead = task.replace(huge[1], "")
+        raise gym.error.Error(f"{huge[0]} comes as many files, with too many rows to load. The usual one is {instead}")
     if task not in TASKS and re.fullmatch(OGBENCH_ID, task) and not local_minari:
         with naming_extras():
             return import_module("offline_tasks.ogbench_tasks").make(task, render_mode)

@@ -30,6 +30,10 @@ class Traits(TypedDict, total=False):
     score_window: tuple[int, int]  # the score is the mean of so many last evaluations, if there are at least so many
     fixed_flags: list[str]  # of its own, which the weights depend on, so --evaluate and --init-from cannot change them
     acts: bool  # it learns by acting
+    offline_updates: int  # the step after which it starts to act, if it learns from a dataset first
+    needs_dataset: bool  # if it is left out, every script does that has the flag --dataset
+    takes_best_draw: bool  # its actor picks one of several draws, so rounding may tip a near tie
+    resolved: Row  # the values that it chose for flags that were left at None
     buffer_is_dataset: bool  # its buffer holds the task's own transitions and no others
     tasks: TaskKind  # those that it takes, if not continuous actions
 

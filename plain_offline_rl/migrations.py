@@ -55,7 +55,8 @@ def complete_config(config: Row) -> Row:
     provenance = config.get("provenance") or {"paper": closest_script(config), "changes": {}, "parts": []}
     if "traits" not in provenance:
         provenance = provenance | {"traits": traits_of(provenance["paper"], config)}
-    return config | {"provenance": provenance}
+    newer_flags = {"sparse": False} if provenance["paper"] == "iql_finetune" else {}  # on by default for some ids
+    return newer_flags | config | {"provenance": provenance}
 
 
 def config_from(checkpoint: Checkpoint) -> Row:

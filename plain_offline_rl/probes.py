@@ -75,7 +75,9 @@ def check_probe(policy: Policy, agent_class: type, checkpoint: Checkpoint, path:
         scaling = checkpoint["scaling"]
         allowed = TOLERANCE * scaling["action_radius"] + 1e-6 * scaling["action_center"].abs()
         actions = act(policy, agent_class, probe["inputs"])
-        same = actions.shape == probe["actions"].shape and ((actions - probe["actions"]).abs() <= allowed).all()
+        near_ties = checkpoint.get("traits", {}).get("takes_best_draw", 0)  # another CPU may tip one
+        same = actions.shape == probe["actions"].shape
+        same = same and (~((actions - probe["actions"]).abs() <= allowed)).flatten(1).any(1).sum() <= near_ties
         source = checkpoint["parts"][-1]["source"]
         complaint = f"this script gives other actions than the one that trained {path}"
         advice = "Undo the edit, or start a new run with --init-from. To score changed actions, wrap `make_task`"

@@ -11,6 +11,8 @@ from helpers import DEMO, interruption, read_checkpoint
 COMMON = "--hidden-sizes 16 16 --batch-size 16 --eval-episodes 2 --device cpu --max-timesteps 120 --eval-freq 37"
 TINY = {  # with evaluations inside episodes, and buffers that wrap
     "iql_finetune": f"--dataset {DEMO} --offline-updates 20 --dataset-rows 30 --buffer-size 60 --dropout 0.1",
+    "qc": f"--dataset {DEMO} --offline-updates 20 --idle-steps 9 --flow-steps 3 --buffer-size 1",
+    "rlpd": f"--dataset {DEMO} --warmup-steps 20 --critics 3 --critic-steps 2",
     "td3": "--env Hopper-v5 --warmup-steps 20 --buffer-size 50 --noise ou --noise-end 0 --noise-decay 50",
     "her": "--env FetchPush-v4 --max-episode-steps 11 --cycle-updates 3 --buffer-size 50",
     "maddpg": "--warmup-steps 20 --update-freq 10 --buffer-size 50 --action-noise 0.2 --random-action 0.2",

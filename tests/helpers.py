@@ -19,7 +19,7 @@ from plain_offline_rl.scripts import SCRIPTS
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT / "tests/data"
 DEMO = ROOT / "demo/hopper.hdf5"
-ONLINE = ["iql_finetune", "td3", "her", "maddpg", "sarsa"]
+ONLINE = ["iql_finetune", "qc", "rlpd", "td3", "her", "maddpg", "sarsa"]
 OFFLINE = [name for name in SCRIPTS if name not in ONLINE]
 STANDALONE = [name for name in OFFLINE if name != "gciql"]  # whose papers' tasks need no package
 WITH_CRITICS = [name for name in OFFLINE if name not in ("bc", "dt")]

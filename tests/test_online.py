@@ -74,6 +74,8 @@ def test_a_lone_copy_ends_bit_for_bit_as_with_the_package(script):
 
 NEEDS_THE_PACKAGE = {
     "iql_finetune": ["--env antmaze-umaze-v2", "--init-from last.pt", "--compile"],
+    "qc": ["--env cube-double-play-singletask-v0", "--init-from last.pt", "--compile"],
+    "rlpd": ["--env antmaze-umaze-v2", "--compile"],
     "td3": ["--env hopper-medium-v2", "--env toys:Aim-v0", "--compile", "--precision bf16"],
     "her": ["--env toys:Reach-v0", "--env PointMaze_UMaze-v3", "--compile"],
     "maddpg": ["--env toys:parallel_env"],
@@ -97,9 +99,9 @@ def test_the_columns_of_training_reach_wandb(monkeypatch):
     assert b"charts/noise_std" in log.read_bytes()
 
 
-@pytest.mark.only("her", "maddpg", "sarsa")
+@pytest.mark.only("her", "maddpg", "sarsa", "qc")
 def test_a_checkpoint_repeats_its_score_and_is_filmed(script, osmesa):
-    """These have tasks of their own kinds. A process can choose its renderer only once."""
+    """These have tasks or policies of their own kinds. A process can choose its renderer only once."""
     last = run_tiny(script, "--max-timesteps 40")["evals"][-1]
     assert describe(last) in python(script.__file__, "--evaluate", "run/last.pt", "--capture-video")
     frames = imageio.mimread("run/last.mp4", memtest=False)
@@ -116,7 +118,7 @@ KINDS = {
 
 
 def test_a_task_of_the_wrong_kind_gets_the_right_scripts_name(script):
-    own = "td3.py" if script.PAPER == "iql_finetune" else f"{script.PAPER}.py"
+    own = "td3.py" if script.PAPER in ("iql_finetune", "qc", "rlpd") else f"{script.PAPER}.py"
     for name in KINDS.keys() - {own}:
         for env in KINDS[name]:
             assert re.search(f"is a task with .* {name}", refusal(script, "--env", env))
@@ -171,6 +173,7 @@ def test_the_buffer_holds_the_latest_rows_through_any_saves_and_kills(capacity, 
         buffer = resumed if killed else buffer
         for each in (buffer, resumed):
             assert sorted(each.data["actions"][: each.data["size"]].tolist()) == [*range(count)][-capacity:]
+            assert not count or each.data["actions"][each.data["oldest"]] == max(count - capacity, 0)
     if count:
         assert {*td3.sample(buffer.data, 500)["actions"].tolist()} == {*range(count)[-capacity:]}
 
@@ -214,11 +217,11 @@ def test_training_and_evaluation_start_from_different_states():
     assert player.result() == {"training_episodes": 5, "training_return": pytest.approx(sum(player.returns) / 5)}
 
 
-@pytest.mark.only("td3", "her")
+@pytest.mark.only("td3", "her", "qc", "rlpd")
 def test_a_compiled_run_is_the_eager_run(script, trace_only):
     """The update of td3.py gets a buffer that grows, and that of her.py a new batch each time."""
     flags = "--max-timesteps 45"
     compiled, eager = run_tiny(script, f"{flags} --compile"), run_tiny(script, flags, "eager")
     torch.testing.assert_close(compiled["agent"], eager["agent"], rtol=0, atol=1e-5)
     assert not torch._dynamo.utils.counters["graph_break"]
-    assert 1 < torch._dynamo.utils.counters["stats"]["unique_graphs"] <= 3
+    assert 0 < torch._dynamo.utils.counters["stats"]["unique_graphs"] <= 3

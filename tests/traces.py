@@ -1,6 +1,9 @@
 """Replays twenty updates that the authors' code made in float64."""
 
+import contextlib
+
 import numpy as np
+import pytest
 import torch
 from torch import nn
 
@@ -36,6 +39,42 @@ SETTINGS = {  # those of each trace that differ from the script's defaults
 NOISES = ["next_noise", "flow_noise", "noise", "penalty_noise", "penalty_next_noise"]  # in the order that we draw them
 
 
+def read_trace(name, dtype=torch.float64):
+    return {key: torch.tensor(value).to(dtype) for key, value in np.load(DATA / f"traces/{name}.npz").items()}
+
+
+@contextlib.contextmanager
+def in_float64():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@contextlib.contextmanager
+def draws(*values):
+    """Inside, torch draws these in order, and all of them."""
+    left = [*values]
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("rand", "randn"):
+            patch.setattr(torch, name, lambda *shape, **_: left.pop(0).reshape(shape))
+            patch.setattr(torch, f"{name}_like", lambda like: left.pop(0).reshape(like.shape))
+        yield
+    assert not left
+
+
+def loss_error(trace, history):
+    """The largest relative one."""
+    errors = []
+    for key in filter(lambda key: key.startswith("loss/"), trace):
+        name = key.removeprefix("loss/") + "_loss"
+        ours = np.array([torch.as_tensor(metrics[name], dtype=float).item() for metrics in history if name in metrics])
+        theirs = trace[key].numpy()
+        errors.append(np.abs((ours - theirs) / np.where(theirs == 0, 1, theirs)).max())
+    return np.max(errors)
+
+
 def parameter(agent, key):
     """Our parameter for a name in the trace, such as q1_target/0/weight or value/norm2/bias."""
     net, *rest = key.split("/")
@@ -53,7 +92,7 @@ def replay(script, monkeypatch, dtype=torch.float64, make_update=lambda agent, d
     """The largest error in any final weight, and the largest relative error in any loss."""
     name = name or script.PAPER
     settings = SETTINGS[name] | settings
-    trace = {key: torch.tensor(value).to(dtype) for key, value in np.load(DATA / f"traces/{name}.npz").items()}
+    trace = read_trace(name, dtype)
     batches = {key.removeprefix("batch/"): value for key, value in trace.items() if key.startswith("batch/")}
     if script.PAPER == "cql":  # whose traces have a row's draws after the row
         batches |= {key: value.transpose(1, 2) for key, value in batches.items() if value.ndim == 4}
@@ -90,10 +129,4 @@ def replay(script, monkeypatch, dtype=torch.float64, make_update=lambda agent, d
     final = {key.removeprefix("final/"): value for key, value in trace.items() if key.startswith("final/")}
     assert len(final) == len(list(agent.parameters()))
     weight_errors = [(parameter(agent, key).detach() - value).abs().max().item() for key, value in final.items()]
-    loss_errors = []
-    for key in filter(lambda key: key.startswith("loss/"), trace):
-        name = key.removeprefix("loss/") + "_loss"
-        ours = np.array([metrics[name] for metrics in history if name in metrics])
-        theirs = trace[key].numpy()
-        loss_errors.append(np.abs((ours - theirs) / np.where(theirs == 0, 1, theirs)).max())
-    return np.max(weight_errors), np.max(loss_errors)
+    return np.max(weight_errors), loss_error(trace, history)

@@ -62,6 +62,8 @@ def updater(script: ModuleType, mode: str, device: str) -> Callable[[], object]:
         shapes["episode"] = (50,)
     elif acts:
         data["size"] = torch.tensor(len(data["actions"]), device=device)
+        data["oldest"] = torch.tensor(0, device=device)
+        shapes["actions"] = (len(data["actions"]) // 2, *shapes["actions"][1:])  # the dataset's part of the buffer
     with torch.device(device):
         agent = script.Agent(shapes, args)
     speed_up(agent, {"args": vars(args)})

@@ -8,6 +8,7 @@ A D4RL file as the checkpoint regenerates that dataset, with the policy that rec
 import math
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ import tyro
 from tqdm import trange
 
 from plain_offline_rl.checkpoints import author_of, read_checkpoint
+from plain_offline_rl.collecting.manipulation import STACKING, play
 from plain_offline_rl.collecting.navigation import episode_steps, navigate
 from plain_offline_rl.collecting.policies import Policy, Recorder, load_clone
 from plain_offline_rl.contract import Env, Script
@@ -34,9 +36,9 @@ class Args:
     script: Path | None = None  # the fork that wrote the checkpoint; the project's own scripts need not be named
     env: str | None = None  # the task; the checkpoint's if not given
     rows: int = 1_000_000  # number of transitions
-    noise: float = 0.0  # standard deviation of Gaussian action noise, as a share of half the action range
+    noise: float | None = None  # deviation of Gaussian action noise, in half ranges; 0, or OGBench's with --oracle
     seed: int = 0  # seeds the start states, the noise and random actions
-    oracle: bool = False  # in an OGBench point maze: regenerate its navigate data, which has --noise 0.5
+    oracle: bool = False  # regenerate OGBench's data for a point maze, or for one or two cubes
 
 
 def act(policy: Policy, obs: np.ndarray, reward: float | None) -> np.ndarray:
@@ -62,8 +64,10 @@ def collect(env: Env, policy: Policy, rows: int, noise: float, seed: int) -> dic
     }
     obs, _ = env.reset(seed=seed)
     reward = None
+    planned: list[np.ndarray] = []  # what is left of a chunk
     for row in trange(rows, unit="row", disable=None):
-        action = act(policy, obs, reward) + rng.normal(0, noise, len(low)) * (high - low) / 2
+        action, *planned = planned or np.atleast_2d(act(policy, obs, reward))
+        action = action + rng.normal(0, noise, len(low)) * (high - low) / 2
         action = np.clip(action, low, high).astype(np.float32)
         next_obs, reward, terminated, truncated, _ = env.step(action)
         values = obs, action, next_obs, reward, terminated, truncated and not terminated
@@ -73,6 +77,7 @@ def collect(env: Env, policy: Policy, rows: int, noise: float, seed: int) -> dic
         if terminated or truncated:
             obs, _ = env.reset()
             reward = None
+            planned = []
     return data
 
 
@@ -106,27 +111,33 @@ def check_fit(policy: Policy, env: Env, env_id: str, seed: int) -> None:
             require(policy.sizes == sizes, f"its observations and actions have sizes {policy.sizes}, not {sizes}")
         else:
             action = act(policy, env.reset(seed=seed)[0], None)
-            require(action.shape == env.action_space.shape, f"its actions have the shape {action.shape}")
+            require(action.shape[-1:] == env.action_space.shape, f"its actions have the shape {action.shape}")
 
 
-def write_navigation(args: Args) -> None:
-    fits = re.fullmatch(r"pointmaze-\w+-navigate-v0", args.env or "") and not args.checkpoint
-    require(fits, "--oracle needs an --env such as pointmaze-medium-navigate-v0, and no --checkpoint")
-    maze = make_env(str(args.env)).unwrapped
-    attributes = {"env": args.env, "noise": args.noise, "seed": args.seed, "regenerated_from": "OGBench's oracle"}
-    steps = episode_steps(str(args.env))
+def write_oracle_data(args: Args) -> None:
+    task = args.env or ""
+    is_maze = re.fullmatch(r"pointmaze-\w+-navigate-v0", task)
+    known = f"an --env such as pointmaze-medium-navigate-v0, {' or '.join(STACKING)}"
+    require((is_maze or task in STACKING) and not args.checkpoint, f"--oracle needs {known}, and no --checkpoint")
+    env = make_env(task)
+    official_noise = 0.5 if is_maze else 0.1
+    noise = official_noise if args.noise is None else args.noise
+    attributes = {"env": task, "noise": noise, "seed": args.seed, "regenerated_from": "OGBench's oracle"}
+    steps = episode_steps(task)
     episodes = math.ceil(args.rows / steps)
+    record = partial(navigate, env.unwrapped) if is_maze else partial(play, task)
     with blame(args.out), atomic_write(args.out) as file:
-        file.write(as_hdf5(navigate(maze, episodes, steps, args.noise, args.seed), attributes, **COMPRESSED))
+        file.write(as_hdf5(record(episodes, steps, noise, args.seed), attributes, **COMPRESSED))
     print(f"Wrote {episodes:,} episodes of {steps:,} transitions to {args.out}, in OGBench's layout")
 
 
 def write_dataset(args: Args) -> None:
     check_new_dataset(args.out)
     require(args.rows > 0, "--rows must be at least 1")
-    require(args.seed >= 0 and 0 <= args.noise < math.inf, "--seed and --noise must be finite and not negative")
+    noise = args.noise or 0.0
+    require(args.seed >= 0 and 0 <= noise < math.inf, "--seed and --noise must be finite and not negative")
     if args.oracle:
-        return write_navigation(args)
+        return write_oracle_data(args)
     policy, env_id, script = load_actor(args)
     if not env_id:
         raise InputError("give --checkpoint, or --env for random actions")
@@ -135,12 +146,12 @@ def write_dataset(args: Args) -> None:
     policy = policy or (lambda _: env.action_space.sample())
     check_fit(policy, env, env_id, args.seed)
 
-    attributes = {"env": env_id, "noise": args.noise, "seed": args.seed}
+    attributes = {"env": env_id, "noise": noise, "seed": args.seed}
     if isinstance(policy, Recorder):
         attributes["regenerated_from"] = policy.path.name
         attributes["regenerated_from_sha256"] = sha256(policy.path)
     with blame(args.out), atomic_write(args.out) as file:  # opened first, to fail before the long part
-        data = collect(env, policy, args.rows, args.noise, args.seed)
+        data = collect(env, policy, args.rows, noise, args.seed)
         file.write(as_hdf5(data, attributes, **COMPRESSED))
     returns = episode_returns(data)
     print(f"Wrote {args.rows:,} rows of {env_id} to {args.out}, with {len(returns):,} finished episodes")

@@ -1,4 +1,4 @@
-"""Write the replay buffer of a run of td3.py as a dataset, oldest row first. The run need not have finished.
+"""Write the replay buffer of a run of td3.py or rlpd.py as a dataset, oldest row first. The run need not have finished.
 
 plain-offline-rl save-buffer runs/mine --out data.hdf5
 """
@@ -24,13 +24,13 @@ class Args:
 
 
 def read_rows(folder: Path, checkpoint: Checkpoint) -> Arrays:
-    """The latest that fit the buffer, in the agent's units."""
+    """The latest of its own that fit the buffer, in the agent's units."""
     files = []
     for first, end in checkpoint["buffer"]:
         path = folder / f"buffer/rows-{first}-{end}.npz"
         with blame(f"cannot read the buffer's {path}", Exception), np.load(path) as file:
             files.append(dict(file))
-    capacity = checkpoint["args"]["buffer_size"]
+    capacity = checkpoint["args"].get("buffer_size") or checkpoint["args"]["max_timesteps"]
     return {key: np.concatenate([file[key] for file in files])[-capacity:] for key in files[0]}
 
 
@@ -38,7 +38,7 @@ def read_buffer(folder: Path) -> Arrays:
     """In D4RL's layout, and in the task's own units."""
     checkpoint = read_checkpoint(folder / "last.pt")
     fits = config_from(checkpoint)["provenance"]["traits"].get("buffer_is_dataset")
-    require(fits, f"this command is for td3.py and its forks, not for {checkpoint['script']}.py")
+    require(fits, f"this command is for td3.py, rlpd.py and their forks, not for {checkpoint['script']}.py")
     require(checkpoint.get("buffer"), f"{folder} has saved no rows yet")
     rows = read_rows(folder, checkpoint)
     scaling = {key: value.numpy() for key, value in checkpoint["scaling"].items()}

@@ -113,7 +113,8 @@ def obstacle(run: Run) -> str:
         return "the folder holds results but no last.pt: move it away to run it again"
     if not hasattr(run.settings, "dataset"):  # it learns by acting alone
         return ""
-    return fetch(run.script, run.settings.env, not run.settings.dataset)
+    downloads = run.script.traits(run.settings).get("needs_dataset", True) and not run.settings.dataset
+    return fetch(run.script, run.settings.env, downloads)
 
 
 def sweep(args: Args, flags: list[str]) -> None:

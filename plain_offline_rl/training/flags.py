@@ -23,14 +23,17 @@ Flags = TypeVar("Flags")
 
 
 def run_defaults(args: Args, default: Args) -> Args:
-    """A run on a task of your own keeps that task's defaults as they were when it, or its starting point, began."""
+    """A run keeps its task's defaults as they were when it, or its starting point, began.
+
+    Releases have changed those of your own tasks and of OGBench's. A flag that is newer than the run was off.
+    """
     last = Path(args.run_dir or "", "last.pt").expanduser()
     start = last if args.resume and last.exists() else vars(args).get("init_from")
-    if not start or not is_own_task(args.env):
+    if not start or not (is_own_task(args.env) or "singletask" in args.env):
         return default
-    stored = read_checkpoint(start)["args"]
-    chosen = [key for key, value in vars(type(default)()).items() if getattr(default, key) != value]
-    return replace(default, **{key: stored[key] for key in chosen if key in stored})
+    plain = vars(type(default)())
+    stored = plain | read_checkpoint(start)["args"]
+    return replace(default, **{key: stored[key] for key in plain if getattr(default, key) != plain[key]})
 
 
 def checkpoint_defaults(path: str, default: Args) -> Args:

@@ -14,7 +14,13 @@ from plain_offline_rl.tasks.envs import check_sizes
 from plain_offline_rl.training.own_tasks import action_units
 
 SAME_FLAGS = ["hidden_sizes", "activation", "layer_norm"]  # which shape the networks
-SAME_FLAGS += ["discount", "normalize_reward", "reward_scale", "reward_shift"]  # and what the critics' values mean
+SAME_FLAGS += [
+    "discount",
+    "sparse",
+    "normalize_reward",
+    "reward_scale",
+    "reward_shift",
+]  # and what the critics' values mean
 
 
 def check_start(start: Checkpoint, checkpoint: Checkpoint, defaults: Row) -> None:
