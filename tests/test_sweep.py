@@ -17,7 +17,7 @@ import offline_tasks
 import td3_bc
 from helpers import DEMO, ROOT, SMALL, answer, assert_same_run, read_checkpoint, refusal, train, wait_for
 from plain_offline_rl.reporting import report
-from plain_offline_rl.reporting.cells import PUBLISHED
+from plain_offline_rl.reporting.published import PUBLISHED
 from plain_offline_rl.scripts import import_script
 from plain_offline_rl.sweeping import launch, sweep
 

@@ -2,10 +2,18 @@
 
 import re
 
-from plain_offline_rl.reporting.cells import LETTERS, MARKS, Cell, Cells, datasets_of, edited_scripts, every
+from plain_offline_rl.reporting.cells import LETTERS, MARKS, Cell, Cells, datasets_of, edited_scripts, every, tasks_of
 from plain_offline_rl.reporting.latex import latex_text, tabular
-from plain_offline_rl.reporting.published import PUBLISHED
-from plain_offline_rl.reporting.scores import total
+from plain_offline_rl.reporting.published import published_for
+from plain_offline_rl.reporting.scores import (
+    Entry,
+    as_published,
+    measured,
+    minutes_column,
+    reading_aids,
+    total,
+    total_name,
+)
 from plain_offline_rl.sweeping.variants import describe
 
 COMPARING = {"changed settings", "fewer updates", "unverified", "missing seeds"}  # the caption gives the facts instead
@@ -24,12 +32,17 @@ def number(mean: float | None, rivals: list[float | None]) -> str:
     return rf"$\mathbf{{{mean:.1f}}}$" if len(printed) > 1 and round(mean, 1) == max(printed) else f"${mean:.1f}$"
 
 
-def spread(std: float | str | None) -> str:
-    return "" if std in (None, "") else rf"\,{{\scriptsize$\pm${float(std or 0):.1f}}}"
+def spread(std: float | None) -> str:
+    return "" if std is None else rf"\,{{\scriptsize$\pm${std:.1f}}}"
 
 
-def column_total(column: dict[str, Cell], cells: Cells) -> float | None:
-    return total({dataset: cell.mean for dataset, cell in column.items()}, cells)
+def typeset(entry: Entry, rivals: list[Entry]) -> str:
+    offline = "" if entry.offline_mean is None else rf"{number(entry.offline_mean, [])} $\to$ "
+    return offline + number(entry.mean, [rival.mean for rival in rivals]) + spread(entry.std)
+
+
+def column_total(column: dict[str, Cell], cells: Cells) -> Entry:
+    return total({dataset: measured(cell) for dataset, cell in column.items()}, cells)
 
 
 def span(values: set[int]) -> str:
@@ -54,10 +67,10 @@ def caption(table: Cells, marks: dict[str, str]) -> str:
     units = " or ".join(sorted({cell.unit.lower() for cell in cells})).capitalize()
     updates = span({cell.first.config["max_timesteps"] for cell in cells})
     protocols = " or the ".join(sorted({cell.protocol for cell in cells}))
-    seeds = span({len(cell.finished) for cell in cells})
+    seeds = span({len(cell.scores) for cell in cells})
     summary = f"mean ± standard deviation over {seeds} seeds" if seeds != "1" else "one seed"
     text = latex_text(f"{units} after {updates} updates, by the {protocols}: {summary}. The best of a row is in bold.")
-    text += settings_sentences(table)
+    text += "".join(f" {sentence}" for sentence in reading_aids(table)) + settings_sentences(table)
     for script in edited_scripts(table):
         text += latex_text(f" The runs of {script} were made with different versions of its code.")
     for mark, sign in marks.items():
@@ -73,11 +86,11 @@ def measured_column(column: dict[str, Cell], cells: Cells, marks: dict[str, str]
     for dataset in datasets_of(cells):
         entry = ""
         if cell := column.get(dataset):
-            rivals = [other[dataset].mean for other in cells.values() if dataset in other]
+            rivals = [measured(other[dataset]) for other in cells.values() if dataset in other]
             signs = "".join(marks.get(mark, "") for mark in cell.marks)
-            entry = number(cell.mean, rivals) + spread(cell.std) + signs
+            entry = typeset(measured(cell), rivals) + signs
         entries.append(entry)
-    return [*entries, number(column_total(column, cells), [column_total(other, cells) for other in cells.values()])]
+    return [*entries, typeset(column_total(column, cells), [column_total(other, cells) for other in cells.values()])]
 
 
 def paper_name(cell: Cell) -> str:
@@ -88,21 +101,19 @@ def paper_name(cell: Cell) -> str:
 
 def published_column(method: str, name: str, cells: Cells) -> list[str]:
     """Its figures are never in bold, as they were measured on other data or by another protocol."""
-    tasks = {dataset: cell.first.task for column in cells.values() for dataset, cell in column.items()}
-    rows = {dataset: PUBLISHED.get((method, tasks[dataset]), {}) for dataset in datasets_of(cells)}
-    means = {dataset: float(row["mean"]) if row else None for dataset, row in rows.items()}
-    entries = [number(means[dataset], []) + spread(row["std"]) if row else "" for dataset, row in rows.items()]
-    return [stacked([name, "published"], "r"), *entries, number(total(means, cells), [])]
+    rows = {dataset: published_for(method, tasks) for dataset, tasks in tasks_of(cells).items()}
+    entries = {dataset: as_published(row) for dataset, row in rows.items() if row}
+    texts = [typeset(entries[dataset], []) if dataset in entries else "" for dataset in datasets_of(cells)]
+    return [stacked([name, "published"], "r"), *texts, typeset(total(entries, cells), [])]
 
 
 def sources(published: list[str], cells: Cells) -> str:
-    tasks = {cell.first.task for cell in every(cells)}
-    rows = [row for (method, task), row in PUBLISHED.items() if method in published and task in tasks]
-    names = "; ".join(dict.fromkeys(row["source"] for row in rows))
-    return latex_text(f" Published figures are from: {names}.") if rows else ""
+    rows = [published_for(method, tasks) for method in published for tasks in tasks_of(cells).values()]
+    names = "; ".join(dict.fromkeys(row["source"] for row in rows if row))
+    return latex_text(f" Published figures are from: {names}.") if names else ""
 
 
-def booktabs(cells: Cells, published: list[str]) -> str:
+def booktabs(cells: Cells, published: list[str], with_time: bool) -> str:
     """A `table` that needs the booktabs package. A mark that every cell has is said once, in the caption."""
     marks = {}
     for mark in MARKS:
@@ -110,19 +121,22 @@ def booktabs(cells: Cells, published: list[str]) -> str:
         if any(has) and not (all(has) and mark in COMPARING):
             marks[mark] = "" if all(has) else rf"\textsuperscript{{{LETTERS[mark]}}}"
 
-    columns = [["Dataset", *(stacked(dataset.split(" ", 1), "l") for dataset in datasets_of(cells)), "Total"]]
+    names = [stacked(dataset.split(" ", 1), "l") for dataset in datasets_of(cells)]
+    columns = [["Dataset", *names, total_name(cells)]]
     firsts = {method: next(iter(column.values())) for method, column in cells.items()}
     by_changes = sorted(firsts, key=lambda method: len(firsts[method].changes), reverse=True)
     neighbours = {firsts[method].published_as: method for method in by_changes}  # a script's least changed variant
     for method, cell in firsts.items():
         columns.append(measured_column(cells[method], cells, marks))
+        if with_time:
+            columns.append(["Minutes", *minutes_column(cells[method], cells)])
         if cell.published_as in published and neighbours[cell.published_as] == method:
             columns.append(published_column(cell.published_as, paper_name(cell), cells))
     columns += [published_column(method, method, cells) for method in published if method not in neighbours]
 
     header, *rows, totals = map(list, zip(*columns, strict=True))
     groups = [[header], rows]
-    if len(rows) > 1 and {*totals[1:]} != {"n/a"}:
+    if len(rows) > 1 and {*totals[1:]} - {"n/a", ""}:
         groups.append([totals])
     text = caption(cells, marks) + sources(published, cells)
     start = [r"\begin{table}", r"\centering", r"\small", rf"\caption{{{text}}}", r"\smallskip"]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plain_offline_rl.reporting.published import PUBLISHED, published_as
+from plain_offline_rl.reporting.published import TASKS_PER_DATASET, published_as, published_for, without_task
 from plain_offline_rl.reporting.runs import Run
 from plain_offline_rl.sweeping.variants import Settings, describe, word
 
@@ -22,27 +22,41 @@ MARKS = {
     "unverified": "no hash of an official file is known",
     "raw return": "the task has no reference scores, so this is left out of totals and statistics",
     "mixed versions": "the script's code was edited between these runs, or during one",
+    "missing tasks": "the mean is not over all five of the dataset's tasks",
 }
-LETTERS = dict(zip(MARKS, "abcdefghi", strict=True))
+LETTERS = dict(zip(MARKS, "abcdefghij", strict=True))
+
+
+def mean_and_std(by_seed: list[list[Any]]) -> tuple[float | None, float | None]:
+    """Over the seeds, of each one's mean. There is neither if a value is missing."""
+    if not by_seed or any(None in values for values in by_seed):
+        return None, None
+    means = np.mean(by_seed, 1)
+    return float(means.mean()), float(means.std(ddof=1)) if len(means) > 1 else None
 
 
 @dataclass
 class Cell:
-    """The runs of one method on one dataset."""
+    """The runs of one method on one dataset. Where that has several tasks, a seed's score is its mean over them."""
 
     runs: list[Run]
+    tasks: list[str]
     script: str  # with its edition, as in "mine v2"
     named: Settings  # the settings in the method's name
     label: str | None = None  # the author's name for the method
 
     def __post_init__(self) -> None:
         self.first = self.runs[0]
-        self.finished = list({run.config["seed"]: run for run in self.runs if run.finished}.values())
-        self.scores = np.array([run.score for run in self.finished])
-        self.mean = float(self.scores.mean()) if self.finished else None
-        self.std = float(self.scores.std(ddof=1)) if len(self.finished) > 1 else None
+        done = {(run.config["seed"], run.task): run for run in self.runs if run.finished}
+        seeds = [seed for seed in dict(done.keys()) if all((seed, task) in done for task in self.tasks)]
+        by_seed = [[done[seed, task] for task in self.tasks] for seed in seeds]
+        self.finished = [run for runs in by_seed for run in runs]
+        self.scores = np.array([np.mean([run.score for run in runs]) for runs in by_seed])
+        self.mean, self.std = mean_and_std([[run.score for run in runs] for runs in by_seed])
+        self.offline_mean, self.offline_std = mean_and_std([[run.offline_score for run in runs] for runs in by_seed])
+        self.minutes, _ = mean_and_std([[run.minutes.get(max(run.curve))] for run in self.finished])
         self.published_as, defining = published_as(self.first.config["script"], self.first.settings)
-        self.published = PUBLISHED.get((self.published_as, self.first.task), {})
+        self.published = published_for(self.published_as, self.tasks)
         self.changes = {key: value for key, value in self.first.changes.items() if key not in defining}
         window = (self.finished or self.runs)[0].window
         self.protocol = f"mean of the last {window} evaluations" if window > 1 else "last evaluation"
@@ -55,14 +69,15 @@ class Cell:
         paper_updates = self.first.paper_updates
         applies = {
             "unfinished": not all(run.finished for run in self.runs),
-            "missing seeds": len(self.finished) < max(PAPER_SEEDS, len(list(siblings))),
-            "repeated seed": len({run.config["seed"] for run in self.runs}) < len(self.runs),
+            "missing seeds": len(self.scores) < max(PAPER_SEEDS, len(list(siblings))),
+            "repeated seed": len({(run.config["seed"], run.task) for run in self.runs}) < len(self.runs),
             "changed settings": self.changes.keys() - {"max_timesteps"} or updates > paper_updates,
             "fewer updates": updates < paper_updates,
             "not official": self.first.has_dataset and self.first.official is False,
             "unverified": self.first.has_dataset and self.first.official is None,
             "raw return": not self.first.normalized,
             "mixed versions": len({version for run in self.runs for version in run.versions}) > 1,
+            "missing tasks": len(self.tasks) > 1 and len({run.task for run in self.runs}) < TASKS_PER_DATASET,
         }
         return [mark for mark in MARKS if applies[mark]]
 
@@ -78,15 +93,25 @@ def datasets_of(cells: Cells) -> list[str]:
     return sorted({dataset for column in cells.values() for dataset in column})
 
 
-def dataset_names(runs: list[Run]) -> dict[tuple[str, str], str]:
-    """One for each file's contents. Two files of one name get the start of their hashes."""
-    names: dict[tuple[str, str], str] = {}
-    for run in runs:
-        given = run.config["dataset"] and not run.official
-        name = run.data[0] + (f" ({PureWindowsPath(run.config['dataset']).name})" if given else "")
-        names[run.data] = min(name, names.get(run.data, name))
+def tasks_of(cells: Cells) -> dict[str, list[str]]:
+    """For each row."""
+    return {dataset: cell.tasks for column in cells.values() for dataset, cell in column.items()}
+
+
+def row_names(runs: list[Run], join_tasks: bool) -> list[str]:
+    """For each run. A row is for one file's contents, so two files of one name get the start of their hashes."""
+    keys = [(without_task(run.data[0]) if join_tasks else run.data[0], run.data[1]) for run in runs]
+    members = defaultdict(list)
+    for key, run in zip(keys, runs, strict=True):
+        members[key].append(run)
+    names = {}
+    for key, own in members.items():
+        count = len({run.task for run in own})
+        name = f"{key[0]} ({count} tasks)" if count > 1 else own[0].data[0]
+        files = [run.config["dataset"] if not run.official else None for run in own]
+        names[key] = min(f"{name} ({PureWindowsPath(file).name})" if file else name for file in files)
     uses = Counter(names.values())
-    return {data: f"{name} {data[1][:8]}" if uses[name] > 1 else name for data, name in names.items()}
+    return [f"{names[key]} {key[1][:8]}" if uses[names[key]] > 1 else names[key] for key in keys]
 
 
 def named_settings(runs: list[Run]) -> list[Settings]:
@@ -112,16 +137,18 @@ def in_order(value: Any) -> tuple[bool, Any]:
     return not numeric, parts if numeric else str(value)
 
 
-def group(runs: list[Run]) -> Cells:
-    datasets = dataset_names(runs)
+def group(runs: list[Run], join_tasks: bool = False) -> Cells:
+    """With `join_tasks`, the tasks of an OGBench dataset share a row."""
     methods = {}
     members = defaultdict(list)
-    for run, named in zip(runs, named_settings(runs), strict=True):
+    tasks = defaultdict(set)
+    for run, named, dataset in zip(runs, named_settings(runs), row_names(runs, join_tasks), strict=True):
         edition = run.note["edition"]
         script = run.config["script"] + (f" v{edition}" if edition > 1 else "")
         method = f"{script} {describe(named)}".strip()
         methods[method] = script, named
-        members[method, datasets[run.data]].append(run)
+        members[method, dataset].append(run)
+        tasks[dataset].add(run.task)
 
     def position(key: tuple[str, str]) -> tuple:
         script, named = methods[key[0]]
@@ -129,7 +156,8 @@ def group(runs: list[Run]) -> Cells:
 
     cells: Cells = {}
     for method, dataset in sorted(members, key=position):
-        cells.setdefault(method, {})[dataset] = Cell(members[method, dataset], *methods[method])
+        cell = Cell(members[method, dataset], sorted(tasks[dataset]), *methods[method])
+        cells.setdefault(method, {})[dataset] = cell
     return cells
 
 

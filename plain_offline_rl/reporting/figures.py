@@ -62,7 +62,8 @@ def curves(panels: Panels, units: dict[str, str], columns: int = 0, steps_are: s
         mean = scores.mean(0)
         spread = scores.std(0, ddof=1) if len(seeds) > 1 else 0
         axes.fill_between(steps, mean - spread, mean + spread, color=look["color"], alpha=0.13, linewidth=0)
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if all(isinstance(step, int) for step in steps):  # and not times
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
         return axes.plot(steps, mean, markevery=max(1, len(steps) // 5), **look)[0]
 
@@ -76,6 +77,13 @@ def add_levels(figure: Figure, levels: list[list[float | None]]) -> None:
         for line, level in zip(axes.get_lines(), published, strict=True):
             if level is not None:
                 axes.axhline(level, color=line.get_color(), linewidth=0.7, linestyle=(0, (1, 1)))
+
+
+def add_switches(figure: Figure, switches: list[set[int]]) -> None:
+    """In each panel of `curves`, an upright line at each step where a method began to act."""
+    for axes, steps in zip(figure.axes, switches, strict=True):
+        for step in steps:
+            axes.axvline(step, color="grey", linewidth=0.7, linestyle=(0, (1, 1)), zorder=0)
 
 
 def against_setting(panels: Panels, units: dict[str, str], name: str, values: list[str]) -> Figure:

@@ -46,6 +46,7 @@ class Run:
     config: Settings
     curve: dict[int, float]  # the normalised score where the task has one, or else the return
     normalized: bool
+    minutes: dict[int, float]  # of wall-clock time until each evaluation, where it was recorded
     note: Settings  # the sweep's
     versions: set[str]  # of its code
 
@@ -79,7 +80,7 @@ class Run:
     @cached_property
     def settings(self) -> Settings:
         """A flag that is newer than the run had its default."""
-        settings = paper_settings(self.paper, self.config["env"]) | self.config
+        settings = paper_settings(self.paper, self.config["env"]) | self.config | self.note["patterns"]
         parts = trained_parts(self.config)
         if len({part["precision"] for part in parts}) > 1:
             settings["precision"] = "+".join(sorted({part["precision"] for part in parts}))
@@ -123,6 +124,17 @@ class Run:
         return mean(list(self.curve.values())[-self.window :])
 
     @property
+    def switch(self) -> int | None:
+        """The step after which it began to act, if it had learnt offline before that."""
+        step = self.traits.get("offline_updates")
+        has_both_phases = step is not None and step < self.config["max_timesteps"]
+        return step if has_both_phases and (step or self.config.get("init_from")) else None
+
+    @property
+    def offline_score(self) -> float | None:
+        return None if self.switch is None else self.curve.get(self.switch)
+
+    @property
     def official(self) -> bool | None:
         """Whether it trained on D4RL's own file, or None if no hash of that is known."""
         known = OFFICIAL_SHA256.get(self.task)
@@ -136,9 +148,8 @@ def read_evaluations(folder: Path) -> list[dict[str, str]]:
     return [{key: "" if value is None else str(value) for key, value in row.items()} for row in evals]
 
 
-def read_curve(folder: Path) -> tuple[dict[int, float], bool]:
+def read_curve(rows: list[dict[str, str]]) -> tuple[dict[int, float], bool]:
     """The scores by step, and whether they are normalised."""
-    rows = read_evaluations(folder)
     if not rows or not {"step", "return_mean", "normalized_score"} <= rows[0].keys():
         raise ValueError("it has no rows under a run's header, with commas between the cells")
     normalized = any(row["normalized_score"] for row in rows)
@@ -169,7 +180,7 @@ def merge_own_starts(runs: list[Run]) -> None:
     """Seeds that each start from a checkpoint of their own are one method."""
     groups = defaultdict(list)
     for run in runs:
-        if run.config.get("init_from"):
+        if run.config.get("init_from") and "init_from" not in run.note["patterns"]:
             others = describe({key: value for key, value in run.changes.items() if key != "init_from"})
             groups[run.config["script"], run.data, others].append(run)
     for group in groups.values():
@@ -183,13 +194,15 @@ def merge_own_starts(runs: list[Run]) -> None:
 
 def read_run(folder: Path) -> Run:
     config = read_config(folder)
-    curve, normalized = read_curve(folder)
+    rows = read_evaluations(folder)
+    curve, normalized = read_curve(rows)
+    minutes = {int(float(row["step"])): float(row["seconds"]) / 60 for row in rows if row.get("seconds")}
     if max(curve) > config["max_timesteps"] and (folder / "last.pt").exists():  # a script alone has made it longer
         config = config_from(read_checkpoint(folder / "last.pt"))
     if (finished := as_last_finished(config, max(curve))) is not config:
         config = finished
         curve = {step: score for step, score in curve.items() if step <= config["max_timesteps"]}
-    return Run(folder, config, curve, normalized, read_sweep_note(folder), code_versions(folder, config))
+    return Run(folder, config, curve, normalized, minutes, read_sweep_note(folder), code_versions(folder, config))
 
 
 def read_runs(*roots: Path) -> tuple[list[Run], list[str]]:

@@ -2,8 +2,20 @@
 
 import csv
 import io
+import re
+from dataclasses import dataclass
 
-from plain_offline_rl.reporting.cells import LETTERS, MARKS, PAPER_SEEDS, Cells, datasets_of, edited_scripts, every
+from offline_tasks import OGBENCH_ID, TASKS
+from plain_offline_rl.reporting.cells import (
+    LETTERS,
+    MARKS,
+    PAPER_SEEDS,
+    Cell,
+    Cells,
+    datasets_of,
+    edited_scripts,
+    every,
+)
 from plain_offline_rl.reporting.estimates import Scores, improvement, interval, iqm
 from plain_offline_rl.reporting.markup import Row, csv_text
 from plain_offline_rl.scripts import SCRIPTS
@@ -16,39 +28,91 @@ def plus_minus(mean: float | str | None, std: float | str | None = None) -> str:
     return " ± ".join(f"{float(number):.1f}" for number in (mean, std) if number is not None and number != "") or "n/a"
 
 
-def total(means: dict[str, float | None], cells: Cells) -> float | None:
-    """Over all datasets with normalised scores, if each has a mean."""
-    summed = {dataset for column in cells.values() for dataset, cell in column.items() if cell.first.normalized}
-    values = [value for dataset, value in means.items() if dataset in summed and value is not None]
-    return sum(values) if values and len(values) == len(summed) else None
+@dataclass
+class Entry:
+    """What a table shows of a cell, a published figure or a total."""
+
+    mean: float | None = None
+    std: float | None = None
+    offline_mean: float | None = None  # of a method that goes on online
+    offline_std: float | None = None
+
+    def __str__(self) -> str:
+        offline = "" if self.offline_mean is None else f"{plus_minus(self.offline_mean, self.offline_std)} → "
+        return offline + plus_minus(self.mean, self.std)
 
 
-def score_table(cells: Cells) -> tuple[Row, list[Row]]:
+def measured(cell: Cell) -> Entry:
+    return Entry(cell.mean, cell.std, cell.offline_mean, cell.offline_std)
+
+
+def as_published(row: dict[str, str]) -> Entry:
+    return Entry(**{key: float(row[key]) for key in ("mean", "std", "offline_mean") if row.get(key)})
+
+
+def total_name(cells: Cells) -> str:
+    """OGBench's papers give the mean of their rows, and D4RL's the sum."""
+    tasks = [cell.first.task for cell in every(cells) if cell.first.normalized]
+    is_ogbench = tasks and all(re.fullmatch(OGBENCH_ID, task) and task not in TASKS for task in tasks)
+    return "Mean" if is_ogbench else "Total"
+
+
+def total(entries: dict[str, Entry], cells: Cells) -> Entry:
+    """Over all datasets with normalised scores, if each has one."""
+    datasets = {dataset for column in cells.values() for dataset, cell in column.items() if cell.first.normalized}
+    counted = [entries.get(dataset, Entry()) for dataset in sorted(datasets)]
+
+    def combine(values: list[float | None]) -> float | None:
+        if not values or None in values:
+            return None
+        return sum(filter(None, values)) / (len(values) if total_name(cells) == "Mean" else 1)
+
+    return Entry(combine([each.mean for each in counted]), None, combine([each.offline_mean for each in counted]))
+
+
+def minutes_column(column: dict[str, Cell], cells: Cells) -> list[str]:
+    """The mean wall-clock time of one run, for each dataset and for the total, which has none."""
+    return [*(plus_minus(column[dataset].minutes) if dataset in column else "" for dataset in datasets_of(cells)), ""]
+
+
+def score_table(cells: Cells, with_time: bool) -> tuple[Row, list[Row]]:
     datasets = datasets_of(cells)
-    columns = [["Dataset", *datasets, "Total"]]
+    columns = [["Dataset", *datasets, total_name(cells)]]
 
-    def make_column(name: str, texts: dict[str, str], means: dict[str, float | None]) -> list[str]:
-        return [name, *(texts.get(dataset, "") for dataset in datasets), plus_minus(total(means, cells))]
+    def make_column(name: str, entries: dict[str, Entry], remarks: dict[str, str]) -> list[str]:
+        texts = {dataset: f"{entry}{remarks.get(dataset, '')}" for dataset, entry in entries.items()}
+        return [name, *(texts.get(dataset, "") for dataset in datasets), str(total(entries, cells))]
 
     for method, column in cells.items():
-        ours = {}
+        remarks = {}
         for dataset, cell in column.items():
-            notes = [f"n={len(cell.finished)}", *(LETTERS[mark] for mark in cell.marks)]
-            ours[dataset] = f"{plus_minus(cell.mean, cell.std)} ({', '.join(notes)})"
-        columns.append(make_column(method, ours, {dataset: cell.mean for dataset, cell in column.items()}))
-        published = {dataset: cell.published for dataset, cell in column.items()}
-        if any(published.values()):
+            notes = [f"n={len(cell.scores)}", *(LETTERS[mark] for mark in cell.marks)]
+            remarks[dataset] = f" ({', '.join(notes)})"
+        columns.append(make_column(method, {dataset: measured(cell) for dataset, cell in column.items()}, remarks))
+        if with_time:
+            columns.append([f"{method}, minutes", *minutes_column(column, cells)])
+        if any(cell.published for cell in column.values()):
             script = next(iter(column.values())).published_as
-            texts = {dataset: plus_minus(row.get("mean"), row.get("std")) for dataset, row in published.items()}
-            means = {dataset: float(row["mean"]) if row else None for dataset, row in published.items()}
-            theirs = make_column(f"{script}, published", texts, means)
+            published = {dataset: as_published(cell.published) for dataset, cell in column.items()}
+            theirs = make_column(f"{script}, published", published, {})
             columns = [other for other in columns if other != theirs] + [theirs]
     header, *rows = zip(*columns, strict=True)
     return header, list(rows)
 
 
+def reading_aids(cells: Cells) -> list[str]:
+    """Sentences for the kinds of row and cell that the table has."""
+    aids = []
+    if any(cell.offline_mean is not None for cell in every(cells)):
+        aids.append("An arrow leads from the score at the end of the offline phase to the final one.")
+    if any(len(cell.tasks) > 1 for cell in every(cells)):
+        aids.append("In a row of several tasks, a seed's score is its mean over all of them.")
+    return aids
+
+
 def notes(cells: Cells) -> list[str]:
     lines = ["Mean ± sample standard deviation over n seeds. A total needs a score on every dataset."]
+    lines += reading_aids(cells)
     for method, column in cells.items():
         lines += [f"{method} is scored by the {name}." for name in sorted({cell.protocol for cell in column.values()})]
         changes = sorted({describe(cell.first.changes) for cell in column.values()} - {""})
@@ -104,12 +168,12 @@ def statistics(cells: Cells, base: str) -> tuple[Row, list[Row]]:
 def as_csv(cells: Cells) -> str:
     text = io.StringIO()
     table = csv.writer(text)
-    table.writerow(
-        ["dataset", "method", "mean", "std", "seeds", "protocol", "published_mean", "published_std", "marks"]
-    )
+    header = ["dataset", "method", "mean", "std", "seeds", "protocol", "published_mean", "published_std", "marks"]
+    table.writerow([*header, "offline_mean", "offline_std", "minutes"])
     for method, column in cells.items():
         for dataset, cell in column.items():
-            ours = cell.mean, cell.std, len(cell.finished), cell.protocol
+            ours = cell.mean, cell.std, len(cell.scores), cell.protocol
             theirs = cell.published.get("mean"), cell.published.get("std")
-            table.writerow([csv_text(dataset), csv_text(method), *ours, *theirs, "; ".join(cell.marks)])
+            more = "; ".join(cell.marks), cell.offline_mean, cell.offline_std, cell.minutes
+            table.writerow([csv_text(dataset), csv_text(method), *ours, *theirs, *more])
     return text.getvalue()

@@ -35,16 +35,30 @@ def grid_points(options: list[str]) -> list[Point]:
     return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
 
 
+def patterns_in(flags: list[str]) -> Point:
+    """The flags whose values have {seed} or {env} in them, as typed."""
+    typed: dict[str, list[str]] = {}
+    values: list[str] = []
+    for text in flags:
+        if text.startswith("--"):
+            flag, _, text = text.partition("=")
+            values = typed[flag[2:].replace("-", "_")] = []
+        values += [text] if text else []
+    joined = {name: " ".join(values) for name, values in typed.items()}
+    return {name: value for name, value in joined.items() if "{seed}" in value or "{env}" in value}
+
+
 @dataclass
 class Run(Job):
     script: Script
     settings: Any  # the script's Args
     edition: int
     grid: list[str]
+    patterns: Point
 
     def write_note(self) -> None:
         old = read_sweep_note(self.folder)
-        new = {"edition": self.edition, "grid": sorted({*old["grid"], *self.grid})}
+        new = {"edition": self.edition, "grid": sorted({*old["grid"], *self.grid}), "patterns": self.patterns}
         if new != old:
             write_whole(self.folder / "sweep.json", json.dumps(new).encode())
 
@@ -75,7 +89,8 @@ class Planner:
         """Its folder is for all that decides its result, so other settings never resume or skip it."""
         task = [f"--env={env}", f"--seed={seed}", *([f"--dataset={dataset.absolute()}"] if dataset else [])]
         paper = asdict(self.parse(task))
-        flags = [*task, *self.flags, *(f"--{name}={value}" for name, value in point.items())]
+        typed = [*self.flags, *(f"--{name}={value}" for name, value in point.items())]
+        flags = [*task, *(text.replace("{seed}", str(seed)).replace("{env}", env) for text in typed)]
         args = self.parse(flags)
         settings = asdict(args)
         changed = {key for key in settings if settings[key] != paper[key]} | point.keys()
@@ -87,7 +102,8 @@ class Planner:
         def deciding(args: Any) -> dict[str, Any]:
             return {key: value for key, value in asdict(args).items() if key not in incidental}
 
-        named = {key: settings[key] for key in changed - incidental}
+        patterns = {key: value for key, value in patterns_in(typed).items() if key not in incidental}
+        named = {key: settings[key] for key in changed - incidental} | patterns
         place = Path(slug(env, dataset.name if dataset else ""), f"seed-{seed}")
         folder = None
         if is_own_task(env):  # a stored run keeps the defaults that it began with
@@ -101,4 +117,4 @@ class Planner:
         command = [sys.executable, str(self.path.resolve()), *flags, f"--run-dir={folder}", "--resume"]
         variables = {"WANDB_RUN_GROUP": "/".join(folder.parts[-4:-1])[-128:], "PYTHONUNBUFFERED": "1"}
         variables[PLANNED] = self.version
-        return Run(command, folder, variables, self.script, args, self.folders.edition, [*point])
+        return Run(command, folder, variables, self.script, args, self.folders.edition, [*point], patterns)

@@ -3,6 +3,7 @@
 plain-offline-rl sweep --suite demo --scripts iql.py --grid beta=1,10 --out runs/demo
 
 Flags after a lone -- go to every run: ... --out runs/fast -- --compile
+In them, {seed} and {env} stand for each run's own.
 """
 
 import shlex

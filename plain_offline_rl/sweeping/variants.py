@@ -69,7 +69,7 @@ def code_versions(folder: Path, config: Settings) -> set[str]:
 def read_sweep_note(folder: Path) -> Settings:
     """What the sweep knows of a run and the script does not."""
     path = folder / "sweep.json"
-    return {"edition": 1, "grid": []} | (json.loads(path.read_bytes()) if path.exists() else {})
+    return {"edition": 1, "grid": [], "patterns": {}} | (json.loads(path.read_bytes()) if path.exists() else {})
 
 
 def walk(*roots: Path) -> Iterator[tuple[Path, list[str]]]:
