@@ -40,17 +40,19 @@ class Args:
     seconds: float = 2.0  # length of one timing
     device: str = "cpu"  # of our scripts
     others: list[str] = field(default_factory=OTHERS.copy)  # the scripts in algorithms/ whose updates are timed too
+    only_others: bool = False  # time their updates, and nothing of TD3+BC and IQL
 
 
-def usable_modes(args: Args) -> dict[str, str]:
+def usable_modes(script: str, args: Args) -> dict[str, str]:
     """Without instructions for it, bf16 is far too slow to time."""
-    return {name: flags for name, flags in MODES.items() if has_bf16(args.device) or "bf16" not in name}
+    takes_bf16 = has_bf16(args.device) and hasattr(our_script(script).Args, "precision")
+    return {name: flags for name, flags in MODES.items() if takes_bf16 or "bf16" not in name}
 
 
 def time_updates(args: Args) -> Rounds:
     timers: dict[Contender, Callable[[], float]] = {}
-    for name in [*PRODUCTS, *args.others]:
-        for mode, flags in usable_modes(args).items():
+    for name in args.others if args.only_others else [*PRODUCTS, *args.others]:
+        for mode, flags in usable_modes(name, args).items():
             timers[name, mode] = partial(rate, updater(our_script(name), flags, args.device), args)
         if name in PRODUCTS:
             timers[name, LIMIT] = partial(products, PRODUCTS[name], args)
@@ -68,7 +70,8 @@ def update_table(rounds: Rounds) -> str:
         ratios = [
             [timing[key[0], mode] / timing[key] for timing in rounds if (key[0], mode) in timing] for mode in MODES
         ]
-        row = [*key, f"{median(rates):.0f} ({min(rates):.0f} to {max(rates):.0f})"]
+        digits = int(median(rates) < 20)
+        row = [*key, f"{median(rates):.{digits}f} ({min(rates):.{digits}f} to {max(rates):.{digits}f})"]
         row += [f"{median(each):.2f}" if each else "" for each in ratios]
         rows.append([*row, ", ".join(f"{min(each):.2f} to {max(each):.2f}" for each in ratios if each)])
     header = ["Script", "Contender", "Updates per second: median (range)", *(f"{mode} / this" for mode in MODES)]
@@ -98,9 +101,12 @@ def pin(cores: set[int]) -> None:
 def measure(args: Args, scratch: Path) -> None:
     cores = os.sched_getaffinity(0) if sys.platform == "linux" else {0}
     pin({min(cores)})
+    if args.only_others:
+        our_script("td3_bc").set_up_torch(args.device)
+        return print(update_table(time_updates(args)))
     dataset = write_million_rows(scratch / "hopper.hdf5")
     device = f"--device={args.device}"
-    caches = {(name, mode): tempfile.mkdtemp(dir=scratch) for name in PRODUCTS for mode in usable_modes(args)}
+    caches = {(name, mode): tempfile.mkdtemp(dir=scratch) for name in PRODUCTS for mode in usable_modes(name, args)}
     starts = {}
     for (name, mode), cache in caches.items():
         flags = [f"--dataset={dataset}", device, *MODES[mode].split()]

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from helpers import MARKER, ROOT
+from plain_offline_rl.forking import sync
 from plain_offline_rl.scripts import import_script
 
 SECTIONS = re.split(r"\n##+ ", (ROOT / "docs/forking.md").read_text(encoding="utf-8"))
@@ -22,4 +23,7 @@ def fork(patches, original="td3_bc.py"):
         source = source.replace("\n" + old, "\n" + new, 1)
     Path("mine.py").write_text(source, encoding="utf-8")
     shutil.rmtree("__pycache__", ignore_errors=True)  # Python tells two versions apart by their second and size alone
+    if "Player(" in source.split(MARKER)[0] and "class Player" not in source:
+        shutil.copy(ROOT / original, ".mine.py.base")
+        sync.main(["mine.py", "--acting"])
     return import_script(Path("mine.py"))

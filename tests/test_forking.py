@@ -38,6 +38,26 @@ def test_a_recipe_trains_and_resumes_exactly(name):
     assert_same_run(train(mine, "--resume"), whole)
 
 
+@pytest.mark.parametrize("original", ["td3_bc.py", "algorithms/fql.py"])
+def test_a_fine_tuned_fork_resumes_exactly_while_it_acts_and_draws_half_from_the_dataset(original):
+    patches = RECIPES["Fine-tuning online"]
+    mine = fork(
+        patches if original == "td3_bc.py" else [each for each in patches if "only_clones" not in each], original
+    )
+    flags = ["--offline-updates", 5, "--max-timesteps", 30]
+    with stopping_at(mine, 15):
+        train(mine, *flags)
+    whole = train(mine, *flags, folder="whole")
+    assert_same_run(train(mine, *flags, "--resume"), whole)
+    assert [row["step"] for row in whole["evals"]] == [0, 5, 10, 20, 30]
+    assert whole["buffer"][-1][1] == 10_000 + 25
+    for size, own in ((10, set()), (13, {10, 11, 12})):
+        data = {"actions": torch.arange(20), "size": torch.tensor(size), "dataset_rows": torch.tensor(10)}
+        rows = mine.sample(data, 1000)["actions"]
+        assert {*rows.tolist()} == {*range(10)} | own
+        assert (rows >= 10).sum() == 500 * bool(own)
+
+
 def test_cloning_alone_steps_as_alpha_zero_does():
     cloner = fork(RECIPES["Cloning alone"])
     data = random_tensors()

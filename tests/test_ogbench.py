@@ -16,11 +16,11 @@ import iql
 import td3_bc
 from helpers import SMALL, TINY, answer, evaluate, read_evals, refusal, train, write
 from offline_tasks import ogbench_tasks
-from plain_offline_rl.collecting import collect
+from plain_offline_rl.collecting import collect, manipulation
 
 MAZE = "pointmaze-medium-navigate-v0"
 SINGLE = "pointmaze-medium-navigate-singletask-task1-v0"
-ORACLE = ["--env", MAZE, "--oracle", "--noise", "0.5"]
+ORACLE = ["--env", MAZE, "--oracle"]
 
 
 @pytest.fixture(scope="module")
@@ -160,3 +160,21 @@ def test_an_episode_follows_its_seed_and_leaves_numpys_generator_alone(task):
 )
 def test_a_task_of_the_wrong_kind_is_refused(module, task, cause):
     assert re.search(cause, refusal(module, *TINY, "--env", task))
+
+
+@pytest.mark.parametrize("task", manipulation.STACKING)
+def test_the_cubes_oracle_moves_cubes_to_new_places_and_follows_its_seed(task):
+    first, again, other = (manipulation.play(task, 1, 250, 0.1, seed) for seed in (0, 0, 1))
+    assert np.array_equal(first["actions"], again["actions"])
+    assert not np.array_equal(first["actions"], other["actions"])
+    assert first["terminals"].nonzero()[0].tolist() == [250]
+    is_lifted = (first["qpos"][:, 16::7] > 0.08).any(1)
+    assert np.diff(is_lifted.astype(int)).clip(min=0).sum() >= 2
+    env = td3_bc.make_env(task.replace("-v0", "-singletask-task1-v0"))
+    assert td3_bc.load_dataset(write("cubes.npz", first), env)["rewards"][0] < 0
+
+
+def test_a_run_that_began_with_other_defaults_keeps_them(columns):
+    flags = ["--env", SINGLE, "--dataset", write("maze.npz", columns), "--eval-episodes", 1, "--eval-freq", 20]
+    train(iql, *flags, "--expectile", 0.7, "--activation", "relu", "--max-timesteps", 10)
+    assert train(iql, *flags, "--resume")["args"]["expectile"] == 0.7

@@ -94,7 +94,7 @@ def test_every_script_gives_the_weights_and_scores_of_the_latest_release_and_res
                 assert_same_run(run_tiny(script, "--resume", folder), expected)
             else:
                 assert_same_run(train(script, *task_flags(script), "--resume", folder=folder), expected)
-        assert read_run(Path(name, "whole")).traits.keys() == read_run(Path(name, "new")).traits.keys()
+        assert read_run(Path(name, "whole")).traits == read_run(Path(name, "new")).traits
 
 
 @pytest.mark.only(*RELEASED)

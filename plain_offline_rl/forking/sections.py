@@ -6,6 +6,16 @@ from plain_offline_rl.forking.bases import git
 from plain_offline_rl.scripts import ROOT, SCRIPTS
 
 SECTION = re.compile(r"(?ms)^# ---- ([^\n]+)\n.*?(?=\s*(?:^# ---- |\Z))")
+ACTING = ["Acting", "Agent's units", "Replay buffer"]  # which give Player, InAgentUnits and Buffer
+
+
+def with_acting(fork: str) -> str:
+    """The fork, with any that it lacks of the sections that a script needs to act, and their one further import."""
+    ours = {section[1]: section[0] for section in SECTION.finditer(SCRIPTS["iql_finetune"].read_text(encoding="utf-8"))}
+    held = {section[1] for section in SECTION.finditer(fork)}
+    added = "".join(f"{ours[name]}\n\n\n" for name in ACTING if name not in held)
+    fork = fork.replace("\n# ---- Checkpoints\n", f"\n{added}# ---- Checkpoints\n", 1)
+    return re.sub(r"(?m)^from collections import ChainMap$", r"\g<0>, deque", fork)
 
 
 def committed_sections() -> set[str]:

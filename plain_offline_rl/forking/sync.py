@@ -18,7 +18,7 @@ from plain_offline_rl.errors import blame, require
 from plain_offline_rl.files import write_whole
 from plain_offline_rl.forking.bases import find_base, kept_base
 from plain_offline_rl.forking.merging import faults, merge
-from plain_offline_rl.forking.sections import with_originals
+from plain_offline_rl.forking.sections import with_acting, with_originals
 from plain_offline_rl.scripts import SCRIPTS
 
 MARKER = "# ======== The algorithm ends here."
@@ -29,6 +29,7 @@ class Args:
     forks: tyro.conf.Positional[list[Path]] = field(default_factory=list)  # the project's own scripts if none is given
     check: bool = False  # change nothing, show the differences, and fail if there is one
     force: bool = False  # where your edit and ours conflict, take ours, and keep the old file as NAME.py.orig
+    acting: bool = False  # also add the sections with which an offline fork can go on online
 
 
 class Source:
@@ -65,11 +66,13 @@ def sync_fork(fork: Source, args: Args) -> bool:
     parent, base = find_base(fork.path, fork.text)
     newest = parent.read_text(encoding="utf-8")
     merged, conflicts = merge(fork.text, base, newest, force=False)
-    if args.check:
-        return fork.update(merged, check=True)
-    forcing = conflicts and args.force
+    forcing = conflicts and args.force and not args.check
     if forcing:
         merged, conflicts = merge(fork.text, base, newest, force=True)
+    if args.acting:
+        merged = with_acting(merged)
+    if args.check:
+        return fork.update(merged, check=True)
     problems = [f"has {conflicts} marked conflicts"] if conflicts else faults(fork.text, merged)
     if problems:
         fork.write(merged, ".merged")
@@ -88,6 +91,7 @@ def sync_fork(fork: Source, args: Args) -> bool:
 
 def main(argv: list[str] | None = None) -> None:
     args = tyro.cli(Args, args=argv, description=__doc__, config=[tyro.conf.FlagCreatePairsOff])
+    require(args.forks or not args.acting, "--acting needs the path of a fork")
     if args.forks:
         in_sync = [sync_fork(Source(path), args) for path in args.forks]
     else:
