@@ -7,8 +7,7 @@ from pathlib import Path
 import tyro
 
 from measuring import evidence
-from measuring.experiments import collect_commands, sweep_commands
-from plain_offline_rl.collecting import collect
+from measuring.experiments import sweep_commands
 from plain_offline_rl.errors import require
 from plain_offline_rl.files import write_whole
 from plain_offline_rl.scripts import ROOT
@@ -24,23 +23,23 @@ def with_tables(page: Path, tables: list[str]) -> bytes:
     return re.sub(r"(?m)^(\|.*)\n(\|.*\n)*", lambda old: by_header.get(old[1], old[0]), text).encode()
 
 
-def main(sweep: Path | None = None, remake_from: Path | None = None) -> None:
+def main(sweep: Path | None = None, remake_from: Path | None = None, cell: tuple[str, str] | None = None) -> None:
     """Redraw the tables and figures from the committed results.
 
     Args:
         sweep: first replace the committed results by the runs that this folder has
-        remake_from: a folder with D4RL's medium-v2 files; before that, regenerate them and make every run in --sweep
+        remake_from: a folder with the sources of docs/remaking.md; before that, make the datasets and runs in --sweep
+        cell: make only this script's runs on this task
     """
     require(sweep or not remake_from, "--remake-from needs --sweep FOLDER")
+    require(remake_from or not cell, "--cell needs --remake-from FOLDER")
     if sweep and remake_from:
-        for flags in collect_commands(remake_from, sweep):
-            collect.main(flags)
-        for flags in sweep_commands(sweep):
+        for flags in sweep_commands(remake_from, sweep, cell):
             sweeps.main(flags)
     results = evidence.read_results(RESULTS)
     if sweep:
         new = evidence.read_sweep(sweep)
-        require(new, f"{sweep} has no finished run of these tables on a file named *regenerated*")
+        require(new, f"{sweep} has no finished run of these tables on a file named *regenerated* or *stand-in*")
         results |= new
 
     tables = {

@@ -68,12 +68,12 @@ def test_remaking_replaces_the_runs_that_it_makes_and_keeps_the_others(monkeypat
     shutil.copy(ROOT / "README.md", ".")
     monkeypatch.setattr(results, "ROOT", Path())
     monkeypatch.setattr(results, "RESULTS", Path(shutil.copy(results.RESULTS, ".")))
-    monkeypatch.setattr(experiments, "SWEEPS", [("bc", ["hopper-medium-v2"], "7", 3, "")])
+    monkeypatch.setattr(experiments, "SWEEPS", [("bc", ["hopper-medium-v2", "door-human-v1"], "7", 3, "")])
     sweep = results.sweeps.main
     monkeypatch.setattr(results.sweeps, "main", lambda flags: sweep([flag for flag in flags if flag != "--compile"]))
     monkeypatch.setattr(experiments, "ROWS", 1000)
     before = evidence.read_results(results.RESULTS)
-    results.main(Path("runs"), samples / "datasets/d4rl_excerpts")
+    results.main(Path("runs"), samples / "datasets/d4rl_excerpts", ("bc", "hopper-medium-v2"))
 
     (folder,) = Path("runs").glob("*/*/seed-7")
     curve = {int(row["step"]): round(float(row["normalized_score"]), 2) for row in read_evals(folder)}

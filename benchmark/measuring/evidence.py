@@ -16,6 +16,7 @@ from plain_offline_rl.reporting.runs import read_runs
 from plain_offline_rl.reporting.scores import plus_minus
 from plain_offline_rl.scripts import SCRIPTS, our_script
 from plain_offline_rl.sweeping.variants import describe
+from remaking.datasets import is_stand_in, path_of
 
 HEADLINE = {"td3_bc": "TD3+BC", "iql": "IQL", "bc": "BC", "bc top_fraction=0.1": "10% BC", "dt": "DT", "awac": "AWAC"}
 HEADLINE |= {"cql": "CQL", "onestep": "One-step RL"}
@@ -44,14 +45,14 @@ def read_results(path: Path) -> Results:
 
 
 def read_sweep(folder: Path) -> Results:
-    """The finished runs on files named *regenerated*. Those in HEADLINE may change only the precision."""
+    """The finished runs on files named as the recipes name them. Those in HEADLINE may change only the precision."""
     results = {}
     for run in read_runs(folder)[0]:
         config = run.config
         settings = describe({key: value for key, value in run.changes.items() if key != "max_timesteps"})
         method = f"{config['script']} {settings.removesuffix(BF16)}".strip()
         wanted = config["script"] in BASELINES or method in HEADLINE
-        if wanted and run.finished and "regenerated" in str(config["dataset"]):
+        if wanted and run.finished and str(config["dataset"]).endswith(path_of(run.task, Path()).name):
             key = Key(run.task, config["max_timesteps"], config["script"], settings, config["seed"])
             results[key] = {step: round(score, 2) for step, score in run.curve.items()}
     return results
@@ -101,7 +102,8 @@ def cell_table(results: Results, full: bool) -> str:
         if is_full(method, updates) == full:
             theirs = PUBLISHED.get((method, dataset), {})
             ours = summary([score(curve, method) for curve in runs])
-            row = [dataset, HEADLINE[method], f"{updates:,}", str(len(runs)), ours]
+            name = f"{dataset}, a stand-in" if is_stand_in(dataset) else dataset
+            row = [name, HEADLINE[method], f"{updates:,}", str(len(runs)), ours]
             rows.append([*row, plus_minus(theirs.get("mean"), theirs.get("std"))])
     return markdown(["Regenerated data", "Algorithm", "Updates", "Seeds", "Score", "Published"], rows)
 
@@ -112,7 +114,9 @@ def headline_figure(results: Results) -> bytes:
     levels: dict[str, list[float | None]] = {}
     for (dataset, method, updates), runs in by_cell(results).items():
         if is_full(method, updates) and method in ("td3_bc", "iql"):
-            panels.setdefault(f"{dataset} regenerated", {})[HEADLINE[method]] = runs
+            panels.setdefault(f"{dataset} {'stand-in' if is_stand_in(dataset) else 'regenerated'}", {})[
+                HEADLINE[method]
+            ] = runs
             published = PUBLISHED.get((method, dataset))
             levels.setdefault(dataset, []).append(float(published["mean"]) if published else None)
     figure = curves(panels, dict.fromkeys(panels, "Normalised score"), min(len(panels), 4))

@@ -1,17 +1,22 @@
 """The datasets and runs behind docs/results.md."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
+from plain_offline_rl.errors import require
 from plain_offline_rl.scripts import SCRIPTS
+from remaking.datasets import remake
 
 CHEETAH = ["halfcheetah-medium-v2"]
 ROBOTS = [*CHEETAH, "hopper-medium-v2", "walker2d-medium-v2"]
+MIXED = [env.replace("medium", kind) for kind in ("medium-expert", "medium-replay") for env in ROBOTS]
 ROWS = 1_000_000
 MAZE = "pointmaze-medium-navigate-v0"
 FQL = "--normalize-q-loss True --hidden-sizes 256 256 --eval-freq 5000 --eval-episodes 10"
 GCIQL = "--batch-size 256 --hidden-sizes 128 128 128 --eval-freq 20000 --eval-episodes 100"
 SWEEPS = [  # script, tasks, seeds, updates and other flags
-    *[(script, ROBOTS, "0", 1_000_000, "") for script in ("td3_bc", "iql")],
+    *[(script, [*ROBOTS, *MIXED, "antmaze-umaze-v2"], "0", 1_000_000, "") for script in ("td3_bc", "iql")],
+    ("iql", ["antmaze-medium-play-v2", "antmaze-large-play-v2", "door-human-v1"], "0", 1_000_000, ""),
     ("bc", CHEETAH, "0", 1_000_000, ""),
     ("bc", CHEETAH, "0", 1_000_000, "--top-fraction 0.1"),
     ("awac", CHEETAH, "0", 50_000, ""),
@@ -24,23 +29,11 @@ SWEEPS = [  # script, tasks, seeds, updates and other flags
 ]
 
 
-def dataset(env: str, folder: Path) -> Path:
-    return folder / f"{env}-regenerated.hdf5"
-
-
-def collect_commands(excerpts: Path, folder: Path) -> list[list[str]]:
-    """The flags of `collect` for each dataset that `folder` lacks."""
-    sources = {env: [f"--checkpoint={excerpts / env.replace('-', '_', 1)}.hdf5"] for env in ROBOTS}
-    sources[MAZE] = ["--oracle", "--noise=0.5"]
-    missing = [env for env in sources if not dataset(env, folder).exists()]
-    return [[f"--env={env}", f"--rows={ROWS}", f"--out={dataset(env, folder)}", *sources[env]] for env in missing]
-
-
-def sweep_commands(folder: Path) -> list[list[str]]:
-    """The flags of `sweep` for each sweep."""
-    commands = []
-    for script, envs, seeds, updates, flags in SWEEPS:
-        datasets = [str(dataset(env, folder)) for env in envs]
-        runs = ["--scripts", str(SCRIPTS[script]), "--envs", *envs, "--datasets", *datasets, "--seeds", *seeds.split()]
-        commands.append([f"--out={folder}", *runs, "--", "--compile", f"--max-timesteps={updates}", *flags.split()])
-    return commands
+def sweep_commands(sources: Path, folder: Path, cell: tuple[str, str] | None) -> Iterator[list[str]]:
+    """The flags of `sweep` for each script and task, or only for that `cell`. It first makes any missing dataset."""
+    chosen = [(env, sweep) for sweep in SWEEPS for env in sweep[1] if cell in (None, (sweep[0], env))]
+    require(chosen, f"--cell {' '.join(cell or ())} is not among the SWEEPS of {__file__}")
+    for env, (script, _, seeds, updates, flags) in chosen:
+        runs = ["--scripts", str(SCRIPTS[script]), "--envs", env, "--datasets", str(remake(env, ROWS, sources, folder))]
+        runs += ["--seeds", *seeds.split()]
+        yield [f"--out={folder}", *runs, "--", "--compile", f"--max-timesteps={updates}", *flags.split()]

@@ -1,0 +1,1 @@
+"""Recipes for the D4RL datasets behind our results. They read other people's policies from a folder."""
