@@ -19,14 +19,13 @@ from plain_offline_rl.online_tasks import score_team
 from plain_offline_rl.reporting.markup import markdown
 from plain_offline_rl.scripts import our_script
 from plain_offline_rl.sweeping import sweep
-from plain_offline_rl.sweeping.launch import CORES
 
 
 @dataclass
 class Args:
     script: tyro.conf.Positional[str]  # iql_finetune, qc, rlpd, td3, her, maddpg or sarsa
     out: Path  # the folder for all runs
-    workers: int = CORES  # runs at a time
+    workers: int | None = None  # runs at a time, if not the sweep's default
 
 
 def make_runs(check: Check, args: Args) -> list[Path]:

@@ -21,7 +21,7 @@ from measuring.whole_runs import short_run, sweep_rate, time_evaluation, time_sa
 from plain_offline_rl.errors import require
 from plain_offline_rl.reporting.markup import markdown
 from plain_offline_rl.scripts import SCRIPTS, our_script
-from plain_offline_rl.sweeping.launch import CORES
+from plain_offline_rl.sweeping.slots import CORES
 from plain_offline_rl.training.speed import has_bf16
 
 MODES = {"default": "", "--compile": "--compile", "--compile --precision bf16": "--compile --precision bf16"}

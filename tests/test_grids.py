@@ -27,7 +27,7 @@ SHORT = ["--", *SMALL, "--max-timesteps=10"]
 def in_this_process(monkeypatch):
     """Starting Python takes far longer than such a run. test_sweep.py starts real processes."""
 
-    def run_locally(jobs, workers):
+    def run_locally(jobs, slots):
         for job in jobs:
             import_script(Path(job.command[1])).main(job.command[2:])
         return []

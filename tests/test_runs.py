@@ -112,6 +112,6 @@ def test_a_fork_in_another_folder_finds_the_package_and_none_of_the_old_stack(sc
     assert not imported & {"gym", "mujoco_py", "d4rl", "td3_bc", "iql"}
     (folder,) = Path("runs").iterdir()
     assert len(read_evals(folder)) == 3
-    for expected in (str(DEMO), " rows", " parameters", "on cpu", str(folder), "Step 10: ", "Last ", "Best "):
+    for expected in (str(DEMO), " rows", " parameters", "Device   cpu", str(folder), "Step 10: ", "Last ", "Best "):
         assert expected in output
     assert "%|" not in output, "a log file gets no progress bar"

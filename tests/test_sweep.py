@@ -19,7 +19,7 @@ from helpers import DEMO, ROOT, SMALL, answer, assert_same_run, read_checkpoint,
 from plain_offline_rl.reporting import report
 from plain_offline_rl.reporting.published import PUBLISHED
 from plain_offline_rl.scripts import import_script
-from plain_offline_rl.sweeping import launch, sweep
+from plain_offline_rl.sweeping import sweep
 
 FORK = "my_iql (v2)&co.py"
 ON_DEMO = ["--envs", "hopper-medium-v2", "--datasets", str(DEMO)]
@@ -134,15 +134,6 @@ def test_failures_are_listed_and_stop_nothing_and_a_dataset_is_downloaded_once(s
     assert (errors.count("could not download"), errors.count("the task needs")) == (2, 2)
     (record,) = Path("out").glob("iql-*/hopper-medium-v2/seed-0/wandb/offline-run-*/*.wandb")
     assert "/".join(record.parts[:3]).encode() in record.read_bytes(), "the W&B group"
-
-
-def test_workers_share_out_the_gpus(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
-    jobs = [launch.Job(["sh", "-c", "echo $CUDA_VISIBLE_DEVICES"], Path(name), {}) for name in "abcd"]
-    for job in jobs:
-        job.folder.mkdir()
-    assert launch.run_locally(jobs, 4) == []
-    assert [job.log.read_text().strip() for job in jobs] == ["4", "7", "4", "7"]
 
 
 def test_the_wandb_sweep_file_gives_flags_that_the_script_takes():

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from plain_offline_rl.fast_update import products
 from plain_offline_rl.fast_update.adam import TraceableAdam
 from plain_offline_rl.fast_update.backward import AllowUnused
+from plain_offline_rl.fast_update.kept import KeptTensors
 from plain_offline_rl.fast_update.linear import FusibleLinear
 
 NUMBERS = itertools.count()
@@ -56,6 +57,7 @@ def compile_update(agent: Any, data: dict[str, Tensor], device: str) -> Callable
         products.build()
         options["post_grad_custom_post_pass"] = products.FastProducts()
     graph = torch.compile(update, options=options)
+    kept = KeptTensors(agent)
 
     def checked(*inputs: Any) -> dict[str, Tensor]:
         if any(adam.has_hooks() for adam in adams):
@@ -65,6 +67,7 @@ def compile_update(agent: Any, data: dict[str, Tensor], device: str) -> Callable
         for adam in adams:
             adam.use.check()
         if "cuda" in device:  # a replay overwrites its outputs
+            kept.copy_out()
             return tree_map_only(Tensor, Tensor.clone, metrics)
         return metrics
 

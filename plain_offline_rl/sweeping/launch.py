@@ -1,6 +1,7 @@
 """Start a list of runs on this machine."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,10 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from tqdm import tqdm
 
-CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+from plain_offline_rl.sweeping.slots import CORES, Slot
 
 
 @dataclass
@@ -31,31 +31,45 @@ class Job:
             return subprocess.Popen(self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
 
 
-def run_locally(jobs: list[Job], workers: int) -> list[Job]:
-    """Keep `workers` jobs going, and give those that failed."""
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count())))).split(",")
-    share = {"TORCHINDUCTOR_COMPILE_THREADS": str(max(1, CORES // workers))}  # training itself takes one thread
+def lacked_memory(job: Job, log_start: int) -> bool:
+    """Whether this start of it found no room on its GPU."""
+    return bool(re.search(rb"CUDA (error: )?out of memory|_ALLOC_FAILED", job.log.read_bytes()[log_start:]))
+
+
+def run_locally(jobs: list[Job], slots: list[Slot]) -> list[Job]:
+    """Keep a job going in each slot, and give those that failed.
+
+    A job that finds its GPU full waits for another turn, and its slot closes, unless that is the card's last.
+    """
+    share = {"TORCHINDUCTOR_COMPILE_THREADS": str(max(1, CORES // len(slots)))}  # training itself takes one thread
     waiting = jobs[::-1]
     failed = []
-    running: dict[int, tuple[Job, subprocess.Popen[bytes]]] = {}
+    open_slots = dict(enumerate(slots))
+    running: dict[int, tuple[Job, subprocess.Popen[bytes], int]] = {}
     # A shell's background job ignores SIGINT, and its runs would inherit that
     handlers = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         with tqdm(total=len(jobs), unit="run", disable=None) as bar:
             while waiting or running:
-                for slot in range(workers):
-                    if slot in running and running[slot][1].poll() is not None:
-                        job, process = running.pop(slot)
+                for slot in [slot for slot in running if running[slot][1].poll() is not None]:
+                    job, process, log_start = running.pop(slot)
+                    shares_card = [*open_slots.values()].count(slots[slot]) > 1
+                    if process.returncode and shares_card and lacked_memory(job, log_start):
+                        del open_slots[slot]
+                        waiting.append(job)
+                        bar.write(f"No room on the GPU for {job.folder}, so {len(open_slots)} runs now go at a time")
+                    else:
                         failed += [job] if process.returncode else []
                         bar.update()
                         bar.write(f"{'Failed' if process.returncode else 'Finished'} {job.folder}")
-                    if slot not in running and waiting:
-                        job = waiting.pop()
-                        job.variables["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)]
-                        running[slot] = job, job.start(share)
+                for slot in sorted(open_slots.keys() - running.keys())[: len(waiting)]:
+                    job = waiting.pop()
+                    job.variables |= slots[slot]
+                    log_start = job.log.stat().st_size if job.log.exists() else 0
+                    running[slot] = job, job.start(share), log_start
                 time.sleep(0.1)
     finally:
-        stop([process for _, process in running.values()])
+        stop([process for _, process, _ in running.values()])
         for number, handler in handlers.items():
             signal.signal(number, handler)
     return failed

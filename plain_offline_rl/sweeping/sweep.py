@@ -25,10 +25,12 @@ from plain_offline_rl.files import sha256
 from plain_offline_rl.results import has_results
 from plain_offline_rl.scripts import find_script
 from plain_offline_rl.sweeping.folders import OnEdit
-from plain_offline_rl.sweeping.launch import CORES, Job, run_locally
+from plain_offline_rl.sweeping.launch import Job, run_locally
 from plain_offline_rl.sweeping.plan import Planner, Run, grid_points
+from plain_offline_rl.sweeping.slots import find_slots
 from plain_offline_rl.sweeping.slurm import submit
 from plain_offline_rl.sweeping.suites import BOTH, SUITES, Suite
+from plain_offline_rl.training.devices import describe_device
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Args:
     envs: list[str] = field(default_factory=list)  # task ids
     datasets: list[Path] = field(default_factory=list)  # a file for each id, or any number for a single id
     seeds: list[int] = field(default_factory=list)  # 0 to 4 if there is no suite
-    workers: int = CORES  # runs at a time on this machine
+    workers: int | None = None  # runs at a time on this machine; one for each core, or as many as its GPUs hold
     dry_run: bool = False  # print the commands, and run nothing
     slurm: bool = False  # submit a job array instead
     sbatch: dict[str, str] = field(default_factory=dict)  # options of each job, as in: partition gpu time 4:00:00
@@ -119,17 +121,21 @@ def obstacle(run: Run) -> str:
 
 
 def sweep(args: Args, flags: list[str]) -> None:
-    require(args.workers > 0, "--workers must be at least 1")
+    require(args.workers is None or args.workers > 0, "--workers must be at least 1")
     require(args.slurm or not args.sbatch, "--sbatch needs --slurm")
     runs = plan(args, flags)
     if args.dry_run:
         print(*(shlex.join(run.command) for run in runs), sep="\n")
         return print(f"These are {len(runs):,} runs", file=sys.stderr)
     require(not args.slurm or shutil.which("sbatch"), "--slurm needs Slurm's sbatch on the PATH")
+    devices = {getattr(run.settings, "device", "cpu") for run in runs}
+    slots = [] if args.slurm else find_slots(devices, args.workers)
     for run in runs:
         run.write_note()
     todo = [run for run in runs if not finished(run)]
     print(f"{len(runs)} runs in {args.out}, of which {len(runs) - len(todo)} are finished", flush=True)
+    if slots and todo:
+        print(f"{len(slots)} at a time, on {' and '.join(map(describe_device, sorted(devices)))}", flush=True)
     ready: list[Job] = []
     failed: list[Job] = []
     for run in todo:
@@ -141,7 +147,7 @@ def sweep(args: Args, flags: list[str]) -> None:
     if args.slurm and ready:
         submit(ready, args.out.expanduser().resolve() / "slurm", args.sbatch)
     else:
-        failed += run_locally(ready, args.workers)
+        failed += run_locally(ready, slots)
     for job in failed:
         last_line = job.log.read_text(errors="replace").strip().rpartition("\n")[2]
         print(f"{job.log}: {last_line}", file=sys.stderr)

@@ -17,6 +17,7 @@ from plain_offline_rl.errors import blame, require
 from plain_offline_rl.files import sha256
 from plain_offline_rl.results import describe, has_results
 from plain_offline_rl.tasks.kinds import check_agent_fits
+from plain_offline_rl.training.devices import OTHER_BUILDS
 from plain_offline_rl.training.speed import check_modes
 
 LEAST_RATE = 0.2  # of a longer run's first added update, as a share of its very first
@@ -104,8 +105,9 @@ def check_acting(settings: Row) -> None:
 def should_train(folder: Path, checkpoint: Checkpoint, env: Env, args_class: type, agent_class: type) -> bool:
     """Refuse a run that cannot start or go on, before its data is loaded. It is False for one that is finished."""
     settings = checkpoint["args"]
-    with blame(f"--device {settings['device']}", Exception):
-        torch.zeros(1, device=settings["device"])
+    advice = f" ({OTHER_BUILDS})" if "cuda" in settings["device"] else ""
+    with blame(f"--device {settings['device']}{advice}", Exception):
+        torch.ones(1, device=settings["device"]).add(1)  # which a card that this build has dropped cannot do
     check_modes(settings)
     with blame("a WANDB_ variable", (ValueError, wandb.Error)):
         wandb.Settings().update_from_env_vars(dict(os.environ))

@@ -24,6 +24,7 @@ from plain_offline_rl.files import remove_drafts, write_whole
 from plain_offline_rl.results import as_table, best_of, describe, has_results
 from plain_offline_rl.sources import PLANNED, Source, own_files
 from plain_offline_rl.tasks.kinds import task_name
+from plain_offline_rl.training.devices import describe_device, staying_on
 from plain_offline_rl.training.generators import restore_other_generators
 from plain_offline_rl.training.losses import drop_losses_after
 from plain_offline_rl.training.run_checks import check_folder
@@ -133,7 +134,8 @@ def introduce(agent: nn.Module, checkpoint: Checkpoint) -> None:
     if units := reward_units(checkpoint):
         print(f"Rewards  become {units['reward_scale']:.5g} * reward {units['reward_shift']:+.5g}, by --normalize")
     size = sum(param.numel() for param in agent.parameters() if param.requires_grad)
-    print(f"Agent    {checkpoint['script']}, {size:,} parameters, on {settings['device']}, for --env {settings['env']}")
+    print(f"Agent    {checkpoint['script']}, {size:,} parameters, for --env {settings['env']}")
+    print(f"Device   {describe_device(settings['device'])}")
 
 
 def summarise(folder: Path, evals: list[Row]) -> None:
@@ -164,7 +166,7 @@ def open_run(
     settings = checkpoint["args"]
     complaint = f"{source.path.name}, or a file that it imports, was edited while this run waited in its sweep"
     require(os.getenv(PLANNED) in (None, source.version), f"{complaint}. Undo the edit, or start the sweep again")
-    with own(folder), explaining_stops(folder):
+    with own(folder), explaining_stops(folder), staying_on(settings["device"], agent):
         check_folder(folder, checkpoint)  # again, as another run may have come and gone since
         mend_results(folder, checkpoint["evals"])
         part = begin_part(folder, checkpoint, source)

@@ -1,5 +1,6 @@
 """What is checked, and what is added, each time that a script saves its checkpoint."""
 
+import copy
 import sys
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,16 @@ from plain_offline_rl.tasks.datasets import read_attributes
 from plain_offline_rl.training.generators import other_generators
 
 
-def without_numpy(value: Any) -> Any:
-    """Plain `torch.load` would refuse a checkpoint with a NumPy number in it."""
+def portable(value: Any) -> Any:
+    """Plain `torch.load` refuses a NumPy number, and without a GPU also a tensor that was on one."""
     if isinstance(value, dict):
-        return {key: without_numpy(item) for key, item in value.items()}
+        result = copy.copy(value)  # a `state_dict` has attributes too
+        result.update({key: portable(item) for key, item in value.items()})
+        return result
     if type(value) in (list, tuple):
-        return type(value)(map(without_numpy, value))
+        return type(value)(map(portable, value))
+    if torch.is_tensor(value):
+        return value.cpu()
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -45,9 +50,10 @@ def before_save(folder: Path, checkpoint: Checkpoint, agent_class: type, make_po
     settings = checkpoint["args"]
     step = evals[-1]["step"]
     require(not has_diverged(checkpoint), f"training diverged by step {step:,}. {folder} has the last good checkpoint")
-    evals[-1].update(without_numpy(evals[-1]))
+    evals[-1].update(portable(evals[-1]))
     entries: Checkpoint = {
-        "optimizers": without_numpy(checkpoint["optimizers"]),
+        "agent": portable(checkpoint["agent"]),
+        "optimizers": portable(checkpoint["optimizers"]),
         "rng": checkpoint["rng"] | other_generators(settings["device"]),
     }
     if "scaling" in checkpoint:
