@@ -135,6 +135,7 @@ def traits(args: Args) -> "addons.Traits":
         "changes_rewards": changes_rewards,
         "acts": True,
         "offline_updates": count_offline_updates(args),
+        "resolved": {"offline_updates": count_offline_updates(args)},
         "fixed_flags": ["normalize", "dropout"],
     }
 

@@ -145,7 +145,7 @@ def traits(args: Args) -> "addons.Traits":
         "changes_rewards": args.sparse or args.reward_shift != 0,
         "acts": True,
         "offline_updates": count_offline_updates(args),
-        "resolved": {"alpha": alpha, "samples": samples},
+        "resolved": {"alpha": alpha, "samples": samples, "offline_updates": count_offline_updates(args)},
         "takes_best_draw": args.best_of_n,
         "fixed_flags": ["normalize", "chunk", "best_of_n"],
     }
@@ -170,6 +170,9 @@ def prepare(data: Tensors, args: Args) -> Tensors:
     """The algorithm's view of the dataset, whose rows must stay in order."""
     if args.env.split("-singletask")[0] not in TUNED:
         print(f"Untuned  The paper has no values for {args.env}: tune --{'samples' if args.best_of_n else 'alpha'}")
+    if "singletask" in args.env or "antmaze" in args.env:  # these recordings go on after a success, a terminal
+        goes_on = (data["next_observations"] == data["observations"].roll(-1, 0)).all(1)
+        data = data | {"episode_ends": data["episode_ends"] * ~(goes_on & data["terminals"].bool())}
     lengths = data["episode_ends"].nonzero().flatten().diff(prepend=torch.tensor([-1], device=args.device))
     whole_windows = (lengths - args.chunk + 1).clamp(min=0).sum()
     advice = "keep the rows in order, or lower --chunk"
@@ -375,6 +378,7 @@ def set_up(env: Env, args: Args, checkpoint: Checkpoint) -> tuple[Agent, Tensors
     """The agent to start from, and the rows that its buffer starts with."""
     offline_updates = count_offline_updates(args)
     require(offline_updates <= args.max_timesteps, f"--max-timesteps must include --offline-updates {offline_updates}")
+    require(args.best_of_n or not args.samples, "--samples is for --best-of-n True")
     if args.init_from and not checkpoint["evals"]:
         require_addons("--init-from")
         checkpoint |= addons.starting_point(env, checkpoint, Args, Agent, moments=True)

@@ -169,11 +169,12 @@ class Actor(nn.Module):
     def __init__(self, obs_dim: int, action_dim: int, args: Args) -> None:
         super().__init__()
         self.hidden = nn.Sequential()
-        for inputs, width in pairwise([obs_dim, *args.hidden_sizes]):
+        widths = [obs_dim, *args.hidden_sizes]
+        for inputs, width in pairwise(widths):
             self.hidden.append(linear(inputs, width))
             self.hidden.append(ACTIVATIONS[args.activation]())
-        self.mean = linear(args.hidden_sizes[-1], action_dim)
-        self.log_std = linear(args.hidden_sizes[-1], action_dim)
+        self.mean = linear(widths[-1], action_dim)
+        self.log_std = linear(widths[-1], action_dim)
 
     def forward(self, obs: Tensor) -> Tensor:
         """Evaluation draws no noise."""

@@ -1,5 +1,6 @@
 """Reading a checkpoint, and finding the script and the agent that it belongs to."""
 
+import textwrap
 import zipfile
 from pathlib import Path
 from types import ModuleType
@@ -75,8 +76,11 @@ def build_agent(checkpoint: Checkpoint, args_class: type, agent_class: type) -> 
     """The checkpoint's agent on the CPU, with all its state."""
     agent = agent_class(checkpoint["shapes"], args_class(**checkpoint["args"] | {"device": "cpu"}))
     misfits = RuntimeError, ValueError, LookupError, AttributeError
-    with blame("the checkpoint does not fit this script's agent", misfits):
+    try:
         agent.load_state_dict(checkpoint["agent"])
         for path, state in checkpoint["optimizers"].items():
             find_part(agent, path).load_state_dict(state)
+    except misfits as error:
+        first = textwrap.shorten(str(error), 400)  # PyTorch lists every weight
+        raise InputError(f"the checkpoint does not fit this script's agent: {first}") from error
     return agent.cpu().eval()

@@ -31,11 +31,12 @@ SCRIPTS = ["td3_bc"]
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_trains_and_resumes_exactly(name):
     mine = fork(RECIPES[name])
-    whole = train(mine, folder="whole")
+    flags = ["--offline-updates", 0] if hasattr(mine.Args, "offline_updates") else []
+    whole = train(mine, *flags, folder="whole")
     assert same_weights(whole, train(td3_bc, folder="original")) == (name == "A new diagnostic")
     with stopping_at(mine, 15):
-        train(mine)
-    assert_same_run(train(mine, "--resume"), whole)
+        train(mine, *flags)
+    assert_same_run(train(mine, *flags, "--resume"), whole)
 
 
 @pytest.mark.parametrize("original", ["td3_bc.py", "algorithms/fql.py"])

@@ -14,6 +14,7 @@ from helpers import (
     DATA,
     assert_same_run,
     evaluate,
+    load_tensors,
     make_agent,
     random_columns,
     random_tensors,
@@ -135,9 +136,10 @@ def test_a_resume_inside_a_chunk_is_exact_and_the_policy_exports(flags):
     assert chunks.shape == (1, 3, 1)
 
 
-def test_the_first_steps_online_make_no_update_and_a_new_run_can_start_from_the_offline_one():
+def test_the_first_steps_online_make_no_update_and_a_new_run_can_start_from_the_offline_one(capsys):
     offline = run_tiny(qc, "--max-timesteps 20", "offline")
-    online = run_tiny(qc, "--init-from offline/last.pt --offline-updates None --max-timesteps 30")
+    online = run_tiny(qc, "--init-from offline/last.pt --offline-updates None --max-timesteps 30 --alpha 7")
+    assert "Changed  --alpha from None to 7.0\n" in capsys.readouterr().out
     assert scores(online)[0]["return_mean"] == scores(offline)[-1]["return_mean"]
     assert online["optimizers"]["critic_optimizer"]["state"][0]["step"] == 20 + 30 - 9
     assert len(stored_rows()["actions"]) == 30
@@ -171,6 +173,26 @@ def test_weights_start_as_glorots_and_the_q_loss_can_be_normalised():
     for critic in agent.critics:
         critic[-1].bias.data.fill_(-500)
     assert agent.update(data)["q_loss"].item() == pytest.approx(1)
+
+
+def test_a_success_ends_no_episode_of_ogbenchs_data_but_a_fall_ends_one_of_hoppers():
+    obs = np.arange(42, dtype=np.float32).reshape(21, 2) / 10
+    env_id = "pointmaze-medium-navigate-singletask-task1-v0"
+    env = qc.make_env(env_id)
+    env.reset(seed=0)
+    qpos = np.zeros((21, 2))
+    qpos[[3, 4, 5, 9]] = env.unwrapped.cur_goal_xy
+    columns = {"observations": obs, "actions": 0 * obs, "qpos": qpos, "terminals": np.isin(np.arange(21), [10, 20])}
+    data, _ = load_tensors(qc, write("maze.npz", columns), qc.Args(), env)
+    assert data["terminals"].nonzero().flatten().tolist() == [3, 4, 5, 9]
+    for task, ends in ((env_id, [9, 18]), ("hopper-medium-v2", [3, 4, 5, 9, 18])):
+        assert qc.prepare(data, qc.Args(env=task, device="cpu"))["episode_ends"].nonzero().flatten().tolist() == ends
+
+
+def test_flags_that_would_do_nothing_are_named():
+    assert "--best-of-n" in refusal(qc, *tiny(qc), "--samples", 8)
+    with pytest.warns(UserWarning, match="within --idle-steps 9"):
+        run_tiny(qc, "--max-timesteps 29")
 
 
 def test_a_dataset_without_whole_windows_is_refused():

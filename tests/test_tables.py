@@ -84,6 +84,14 @@ def test_a_run_that_goes_online_has_an_arrow_a_marked_switch_its_time_and_its_se
     assert "seed" not in settings
 
 
+def test_the_papers_value_is_no_change_whether_it_is_typed_or_left_out():
+    for seed, alpha in enumerate([None, 300.0, 100.0]):
+        fake_run([0, 1, 2], qc, task(1), seed, last_step=2 * 10**6, alpha=alpha)
+    report.main(["out"])
+    rows = [(row["method"], row["seeds"], "changed" in row["marks"]) for row in read_csv(Path("out/table.csv"))]
+    assert rows == [("qc", "2", False), ("qc alpha=100", "1", True)]
+
+
 def test_each_run_of_a_sweep_starts_from_its_own_checkpoint_and_they_share_a_column():
     small = ["--max-timesteps=4", "--eval-episodes=1", "--hidden-sizes", "8"]
     for seed in "01":

@@ -14,7 +14,7 @@ from plain_offline_rl.checkpoints import read_checkpoint
 from plain_offline_rl.contract import Traits
 from plain_offline_rl.errors import blame, reason
 from plain_offline_rl.files import read_csv
-from plain_offline_rl.migrations import config_from
+from plain_offline_rl.migrations import config_from, traits_of
 from plain_offline_rl.scripts import SCRIPTS, our_script
 from plain_offline_rl.sweeping.variants import (
     DECIDE_NOTHING,
@@ -80,7 +80,8 @@ class Run:
     @cached_property
     def settings(self) -> Settings:
         """A flag that is newer than the run had its default."""
-        settings = paper_settings(self.paper, self.config["env"]) | self.config | self.note["patterns"]
+        settings = paper_settings(self.paper, self.config["env"]) | self.config
+        settings |= self.traits.get("resolved", {}) | self.note["patterns"]
         parts = trained_parts(self.config)
         if len({part["precision"] for part in parts}) > 1:
             settings["precision"] = "+".join(sorted({part["precision"] for part in parts}))
@@ -96,6 +97,9 @@ class Run:
         paper = paper_settings(self.paper, self.config["env"])
         if paper:
             keys |= {key for key, value in self.settings.items() if paper.get(key, ...) != value}
+        for key in self.traits.get("resolved", {}):  # a flag that is left at None has the paper's value
+            if traits_of(self.paper, self.config | {key: None}).get("resolved", {}).get(key) == self.settings[key]:
+                keys.discard(key)
         return {key: self.settings[key] for key in keys - INCIDENTAL}
 
     def loss_curve(self, name: str) -> dict[int, float]:

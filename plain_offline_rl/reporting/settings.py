@@ -13,7 +13,7 @@ def settings_table(cells: Cells) -> tuple[Row, list[Row]]:
     values: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))  # flag, dataset and method
     for method, column in cells.items():
         for dataset, cell in column.items():
-            settings = cell.first.settings | cell.first.traits.get("resolved", {})
+            settings = cell.first.settings
             for flag in settings.keys() - INCIDENTAL:
                 values[flag][dataset][method] = word(settings[flag])
 

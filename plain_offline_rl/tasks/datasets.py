@@ -35,7 +35,7 @@ def read_attributes(dataset: str | Path | None) -> Row:
 
 def without_simulator(dataset: str | Path | None) -> Env:
     """It has the file's spaces. Beyond the logged actions a log shows nothing, whatever its limits allow."""
-    require(dataset, "needs --dataset FILE")
+    require(dataset, "needs --dataset FILE, and a script that does not learn by acting")
     path = Path(dataset or "").expanduser()
     with blame(f"cannot read {dataset}", (*FAULTS, ValueError, TypeError, AttributeError)), open_dataset(path) as file:
         keys = find_keys(file)

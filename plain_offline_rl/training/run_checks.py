@@ -93,10 +93,12 @@ def check_extension(old: Checkpoint, length: int, args_class: type, agent_class:
     )
 
 
-def check_acting(settings: Row) -> None:
+def check_acting(settings: Row, traits: Traits) -> None:
     """The flags of a script that acts."""
     if settings["max_timesteps"] < settings.get("warmup_steps", 0):
         warnings.warn(f"all steps are within --warmup-steps {settings['warmup_steps']}, so this run makes no update")
+    if 0 < settings["max_timesteps"] - traits.get("offline_updates", 0) <= settings.get("idle_steps", 0):
+        warnings.warn(f"all steps online are within --idle-steps {settings['idle_steps']}, so they make no update")
     if "buffer_size" in settings:
         with blame(f"--buffer-size {settings['buffer_size']}"):
             torch.empty(settings["buffer_size"], device=settings["device"])
@@ -115,7 +117,7 @@ def should_train(folder: Path, checkpoint: Checkpoint, env: Env, args_class: typ
     require(not unknown, f"`traits` gives {sorted(unknown)}, but the package knows {', '.join(Traits.__annotations__)}")
     check_agent_fits(env, settings["env"], agent_class)
     if checkpoint["traits"].get("acts"):
-        check_acting(settings)
+        check_acting(settings, checkpoint["traits"])
     old = check_folder(folder, checkpoint)
     if not old:
         return True

@@ -21,6 +21,7 @@ SAME_FLAGS += [
     "reward_scale",
     "reward_shift",
 ]  # and what the critics' values mean
+OF_THE_RUN = {"init_from", "run_dir", "resume", "seed", "max_timesteps", "offline_updates"}  # which any new run changes
 
 
 def check_start(start: Checkpoint, checkpoint: Checkpoint, defaults: Row) -> None:
@@ -66,6 +67,9 @@ def starting_point(
     start = read_weights(settings["init_from"], args_class, agent_class)
     scaling = scaling_for(env, start, settings["init_from"])
     check_start(start, checkpoint, vars(args_class()))
+    shared = (settings.keys() & start["args"].keys()) - OF_THE_RUN
+    if changed := sorted(key for key in shared if settings[key] != start["args"][key]):
+        print("Changed ", ", ".join(f"--{key} from {start['args'][key]} to {settings[key]}" for key in changed))
     same_data = not dataset or start.get("dataset_sha256") == sha256(dataset)
     require(same_data, "--init-from needs the checkpoint's own dataset, by whose returns its rewards were scaled")
     agent = build_agent(start | {"args": settings}, args_class, agent_class)  # which refuses other sizes
