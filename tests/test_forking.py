@@ -21,7 +21,7 @@ from helpers import (
     train,
 )
 from plain_offline_rl.exporting import export
-from plain_offline_rl.fast_update.linear import FusibleLinear
+from plain_offline_rl.fast_update.layers import FusibleLinear
 from plain_offline_rl.training.speed import BFloat16Linear
 from recipes import RECIPES, fork
 

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from plain_offline_rl.fast_update import products
 from plain_offline_rl.fast_update.adam import TraceableAdam
 from plain_offline_rl.fast_update.backward import AllowUnused
 from plain_offline_rl.fast_update.kept import KeptTensors
-from plain_offline_rl.fast_update.linear import FusibleLinear
+from plain_offline_rl.fast_update.layers import FASTER
 
 NUMBERS = itertools.count()
 
@@ -21,7 +21,7 @@ NUMBERS = itertools.count()
 def compile_update(agent: Any, data: dict[str, Tensor], device: str) -> Callable[..., dict[str, Tensor]]:
     """`agent.update` as one graph for each value of its switches, which a GPU replays as a CUDA graph.
 
-    The agent's plain linear layers and Adams become subclasses that the compiler handles better. Outside the compiler
+    The agent's plain linear layers, GELUs and Adams become subclasses that the compiler handles better. Outside it
     they compute what they did, and their state is stored as it was.
     """
     eager = agent.update
@@ -30,8 +30,7 @@ def compile_update(agent: Any, data: dict[str, Tensor], device: str) -> Callable
     for adam in adams:
         TraceableAdam.adopt(adam)
     for module in agent.modules():
-        if type(module) is nn.Linear:
-            module.__class__ = FusibleLinear
+        module.__class__ = FASTER.get(type(module), type(module))
     tree_map_only(Tensor, torch._dynamo.mark_static_address, [data, [[*adam.state.values()] for adam in adams]])
 
     def update(*inputs: Any) -> dict[str, Tensor]:
