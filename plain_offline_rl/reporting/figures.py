@@ -43,7 +43,9 @@ def draw(panels: Panels, units: dict[str, str], across: str, plot: Callable[...,
         axes = figure.add_subplot(rows, columns, index + 1, xlabel=across)
         if index % columns == 0 or len({*units.values()}) > 1:
             axes.set_ylabel(units[dataset])
-        axes.set_title(textwrap.fill(dataset, int(15 * width / columns), break_on_hyphens=False), size=7.5)
+        letters = int(15 * width / columns)
+        is_long = max(map(len, dataset.split())) > letters
+        axes.set_title(textwrap.fill(dataset, letters, break_on_hyphens=is_long), size=7.5)
         for method, data in panel.items():
             handles[method] = plot(axes, data, style(methods.index(method)))
         axes.spines[["top", "right"]].set_visible(False)
