@@ -182,7 +182,7 @@ def test_actor_goals_may_be_any_row():
     [
         (rebrac, "hopper-medium-replay-v2", {"actor_bc_coef": 0.05, "critic_bc_coef": 0.5, "batch_size": 1024}),
         (rebrac, "d4rl/antmaze-large-play-v2", {"critic_bc_coef": 0.001, "reward_scale": 100, "discount": 0.999}),
-        (rebrac, "antmaze-large-navigate-singletask-v0", {"reward_scale": 1, "discount": 0.99}),
+        (rebrac, "antmaze-large-navigate-singletask-v0", {"reward_scale": 1, "actor_bc_coef": 0.003}),
         (fql, "antmaze-giant-navigate-singletask-task3-v0", {"q_agg": "min", "discount": 0.995, "reward_shift": 0}),
         (fql, "antmaze-large-play-v2", {"alpha": 3, "reward_shift": -1, "max_timesteps": 500_000}),
         (gciql, "pointmaze-giant-stitch-v0", {"alpha": 0.003, "discount": 0.995, "actor_random_goals": 0.5}),
@@ -194,7 +194,7 @@ def test_the_id_selects_the_tuned_settings(module, env, expected, capsys):
     args = module.parse_args(["--env", env])
     assert expected.items() <= vars(args).items()
     module.prepare(random_tensors(), args)
-    assert ("Untuned" in capsys.readouterr().out) == (module is rebrac and "singletask" in env)
+    assert "Untuned" not in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("module", "flag"), [(rebrac, "--actor-bc-coef"), (fql, "--alpha"), (gciql, "--alpha")])

@@ -116,7 +116,8 @@ def obstacle(run: Run) -> str:
         return "the folder holds results but no last.pt: move it away to run it again"
     if not hasattr(run.settings, "dataset"):  # it learns by acting alone
         return ""
-    downloads = run.script.traits(run.settings).get("needs_dataset", True) and not run.settings.dataset
+    traits = run.script.traits(run.settings) if hasattr(run.script, "traits") else {}
+    downloads = traits.get("needs_dataset", True) and not run.settings.dataset
     return fetch(run.script, run.settings.env, downloads)
 
 
