@@ -7,7 +7,7 @@ from pathlib import Path
 import tyro
 
 from measuring import evidence
-from measuring.experiments import sweep_commands
+from measuring.experiments import TASKS, sweep_commands
 from plain_offline_rl.errors import require
 from plain_offline_rl.files import write_whole
 from plain_offline_rl.scripts import ROOT
@@ -43,8 +43,12 @@ def main(sweep: Path | None = None, remake_from: Path | None = None, cell: tuple
         results |= new
 
     tables = {
-        ROOT / "README.md": [evidence.cell_table(results, full=True)],
-        ROOT / "docs/results.md": [evidence.cell_table(results, full=False), evidence.baseline_table(results)],
+        ROOT / "README.md": [evidence.readme_table(results)],
+        ROOT / "docs/results.md": [
+            evidence.paper_table(results, TASKS),
+            evidence.others_table(results),
+            evidence.baseline_table(results),
+        ],
         ROOT / "docs/speed.md": [evidence.precision_table(results)],
     }
     files = {page: with_tables(page, tables[page]) for page in tables}

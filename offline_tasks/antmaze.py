@@ -27,6 +27,8 @@ class AntMaze(Maze, FreeBody):
 
     def edit(self, spec: mujoco.MjSpec) -> None:
         spec.option.timestep = 0.02
+        spec.geom("floor").material = ""  # on the chequered one, a video hardly shows the ant
+        spec.geom("floor").rgba = [0.15, 0.17, 0.2, 1]
         for wall in position(cells(self.size, "#")):
             shape = {"type": mujoco.mjtGeom.mjGEOM_BOX, "size": [CELL / 2, CELL / 2, 1], "pos": [*wall, 1]}
             spec.worldbody.add_geom(**shape, conaffinity=1, rgba=[0.45, 0.5, 0.6, 1])

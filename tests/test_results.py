@@ -1,7 +1,6 @@
 """The committed results, what the docs say of them, and the command that remakes them."""
 
 import shutil
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,9 +14,11 @@ from plain_offline_rl.scripts import SCRIPTS, import_script
 
 def test_the_docs_tables_are_the_committed_results():
     committed = evidence.read_results(results.RESULTS)
-    assert evidence.cell_table(committed, True) in (ROOT / "README.md").read_text(encoding="utf-8")
-    assert evidence.cell_table(committed, False) in (ROOT / "docs/results.md").read_text(encoding="utf-8")
-    assert evidence.baseline_table(committed) in (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    assert evidence.readme_table(committed) in (ROOT / "README.md").read_text(encoding="utf-8")
+    assert evidence.paper_table(committed, experiments.TASKS) in manual
+    assert evidence.others_table(committed) in manual
+    assert evidence.baseline_table(committed) in manual
     assert evidence.precision_table(committed) in (ROOT / "docs/speed.md").read_text(encoding="utf-8")
 
 
@@ -39,7 +40,7 @@ def test_runs_in_bf16_stand_beside_the_same_seeds_in_float32_and_in_no_other_tab
     bf16 = {run._replace(settings="precision=bf16", seed=seed): {10: 50.0 + 4 * seed} for seed in (0, 1, 5)}
     rows = evidence.precision_table(float32 | bf16).splitlines()[2:]
     assert rows == ["| hopper-medium-v2 | TD3+BC | 10 | 2 | 41.0 ± 1.4 | 52.0 ± 2.8 |"]
-    for table in (partial(evidence.cell_table, full=False), evidence.baseline_table):
+    for table in (evidence.others_table, evidence.baseline_table):
         assert table(float32 | bf16) == table(float32)
 
 
@@ -48,10 +49,28 @@ def test_a_shorter_run_is_listed_only_where_no_full_one_exists():
     runs = {
         key: {key.updates: 1.0} for key in (full, full._replace(updates=5), full._replace(updates=5, algorithm="dt"))
     }
-    assert evidence.cell_table(runs, True).splitlines()[2:] == [
-        "| hopper-medium-v2 | IQL | 1,000,000 | 1 | 1.0 | 66.3 |"
+    assert evidence.readme_table(runs).splitlines()[2:] == [
+        "| hopper-medium-v2 | Regenerated | not run | 59.3 ± 4.2 | 1.0 | 66.3 |"
     ]
-    assert evidence.cell_table(runs, False).splitlines()[2:] == ["| hopper-medium-v2 | DT | 5 | 1 | 1.0 | 67.6 ± 1.0 |"]
+    assert evidence.others_table(runs).splitlines()[2:] == [
+        "| hopper-medium-v2 | DT | 5 | 100,000 | 1.0 | 67.6 ± 1.0 |"
+    ]
+
+
+def test_the_total_has_the_locomotion_rows_that_both_scripts_ran_and_their_published_figures_alone():
+    tasks = ["hopper-medium-v2", "walker2d-medium-v2", "hopper-medium-expert-v2", "antmaze-umaze-v2"]
+    runs = {
+        evidence.Key(task, 10**6, script, "", 0): {10**6: ours * 10**place}
+        for place, task in enumerate(tasks)
+        for script, ours in (("td3_bc", 1.0), ("iql", 2.0))
+    }
+    del runs[evidence.Key("walker2d-medium-v2", 10**6, "iql", "", 0)]
+    assert evidence.paper_table(runs, tasks).splitlines()[3:] == [
+        "| walker2d-medium-v2 | Regenerated | 10.0 | 83.7 ± 2.1 | not run | 78.3 |",
+        "| hopper-medium-expert-v2 | Stand-in | 100.0 | 98.0 ± 9.4 | 200.0 | 91.5 |",
+        "| Total of 2 locomotion rows |  | 101.0 | 157.3 | 202.0 | 157.8 |",
+        "| antmaze-umaze-v2 | Regenerated | 1000.0 | 70.8 ± 39.2 (CORL) | 2000.0 | 77.0 ± 5.5 (CORL) |",
+    ]
 
 
 def test_a_baseline_stands_beside_the_shortest_rivals_that_ran_as_long():
@@ -78,7 +97,7 @@ def test_remaking_replaces_the_runs_that_it_makes_and_keeps_the_others(monkeypat
     (folder,) = Path("runs").glob("*/*/seed-7")
     curve = {int(row["step"]): round(float(row["normalized_score"]), 2) for row in read_evals(folder)}
     assert evidence.read_results(results.RESULTS) == before | {("hopper-medium-v2", 3, "bc", "", 7): curve}
-    row = f"| hopper-medium-v2 | BC | 3 | 1 | {curve[3]:.1f} | 52.9 |"
+    row = f"| hopper-medium-v2 | BC | 3 | 1,000,000 | {curve[3]:.1f} | 52.9 |"
     assert row in Path("docs/results.md").read_text(encoding="utf-8")
     assert Path("README.md").read_bytes() == (ROOT / "README.md").read_bytes(), "it has full-length runs alone"
     td3_bc.main([*SMALL, f"--dataset={DEMO}", "--max-timesteps=1", "--run-dir=other"])

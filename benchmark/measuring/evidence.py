@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import NamedTuple
 
+from measuring.experiments import LOCOMOTION, MAZES, ROBOTS
 from plain_offline_rl.files import read_csv
 from plain_offline_rl.migrations import traits_of
 from plain_offline_rl.reporting.figures import Curve, Panels, add_levels, curves, render
@@ -14,13 +15,16 @@ from plain_offline_rl.reporting.markup import markdown
 from plain_offline_rl.reporting.published import PUBLISHED
 from plain_offline_rl.reporting.runs import read_runs
 from plain_offline_rl.reporting.scores import plus_minus
-from plain_offline_rl.scripts import SCRIPTS, our_script
+from plain_offline_rl.scripts import ROOT, our_script
 from plain_offline_rl.sweeping.variants import describe
 from remaking.datasets import is_stand_in, path_of
 
 HEADLINE = {"td3_bc": "TD3+BC", "iql": "IQL", "bc": "BC", "bc top_fraction=0.1": "10% BC", "dt": "DT", "awac": "AWAC"}
 HEADLINE |= {"cql": "CQL", "onestep": "One-step RL"}
 BASELINES = {"rebrac": "ReBRAC", "fql": "FQL", "gciql": "GCIQL"}
+PAPERS = ("td3_bc", "iql")
+DRAWN = [*ROBOTS, "antmaze-umaze-v2"]
+CORL = {(row["script"], row["dataset"]): row for row in read_csv(ROOT / "benchmark/data/corl.csv")}
 RIVALS = ("td3_bc", "bc")
 BF16 = "precision=bf16"
 
@@ -80,9 +84,8 @@ def by_cell(results: Results) -> dict[tuple[str, str, int], list[Curve]]:
     return cells
 
 
-def is_full(method: str, updates: int) -> bool:
-    script = method.split()[0]
-    return script in SCRIPTS and updates == our_script(script).Args.max_timesteps
+def is_paper_cell(method: str, updates: int) -> bool:
+    return method in PAPERS and updates == our_script(method).Args.max_timesteps
 
 
 def score(curve: Curve, algorithm: str) -> float:
@@ -95,31 +98,70 @@ def summary(scores: list[float]) -> str:
     return plus_minus(mean(scores), stdev(scores) if len(scores) > 1 else None) if scores else "not run"
 
 
-def cell_table(results: Results, full: bool) -> str:
-    """The README's runs of full length, or the manual's shorter ones."""
+def full_runs(results: Results) -> dict[tuple[str, str], list[Curve]]:
+    """Those of TD3+BC and IQL that have their paper's settings and length, by dataset and method."""
+    cells = by_cell(results).items()
+    return {(task, method): runs for (task, method, updates), runs in cells if is_paper_cell(method, updates)}
+
+
+def published(method: str, dataset: str) -> dict[str, str]:
+    """The paper's figure, or else CORL's."""
+    return PUBLISHED.get((method, dataset)) or CORL.get((method, dataset), {})
+
+
+def published_text(method: str, dataset: str) -> str:
+    figure = published(method, dataset)
+    return plus_minus(figure.get("mean"), figure.get("std")) + " (CORL)" * ((method, dataset) in CORL)
+
+
+def paper_table(results: Results, datasets: list[str]) -> str:
+    """A row for each dataset, and the total of the locomotion rows that both methods have."""
+    runs = full_runs(results)
+    scores = {cell: [score(curve, cell[1]) for curve in runs.get(cell, [])] for cell in product(datasets, PAPERS)}
+    rows = []
+    for dataset in datasets:
+        row = [dataset, "Stand-in" if is_stand_in(dataset) else "Regenerated"]
+        for method in PAPERS:
+            row += [summary(scores[dataset, method]), published_text(method, dataset)]
+        rows.append(row)
+    locomotion = [dataset for dataset in datasets if dataset in LOCOMOTION]
+    summed = [dataset for dataset in locomotion if all(scores[dataset, method] for method in PAPERS)]
+    if len(summed) > 1:
+        total = [f"Total of {len(summed)} locomotion rows", ""]
+        for method in PAPERS:
+            total.append(plus_minus(sum(mean(scores[dataset, method]) for dataset in summed)))
+            total.append(plus_minus(sum(float(published(method, dataset)["mean"]) for dataset in summed)))
+        rows.insert(len(locomotion), total)
+    return markdown(["Dataset", "Our rows", "TD3+BC", "Published", "IQL", "Published"], rows)
+
+
+def readme_table(results: Results) -> str:
+    have_runs = {dataset for dataset, _ in full_runs(results)}
+    return paper_table(results, [dataset for dataset in [*ROBOTS, *MAZES] if dataset in have_runs])
+
+
+def others_table(results: Results) -> str:
+    """Each run with its paper's settings that the table of TD3+BC and IQL has no place for."""
     rows = []
     for (dataset, method, updates), runs in by_cell(results).items():
-        if is_full(method, updates) == full:
-            theirs = PUBLISHED.get((method, dataset), {})
-            ours = summary([score(curve, method) for curve in runs])
+        if not is_paper_cell(method, updates):
             name = f"{dataset}, a stand-in" if is_stand_in(dataset) else dataset
-            row = [name, HEADLINE[method], f"{updates:,}", str(len(runs)), ours]
-            rows.append([*row, plus_minus(theirs.get("mean"), theirs.get("std"))])
-    return markdown(["Regenerated data", "Algorithm", "Updates", "Seeds", "Score", "Published"], rows)
+            lengths = [f"{updates:,}", f"{our_script(method.split()[0]).Args.max_timesteps:,}"]
+            ours = summary([score(curve, method) for curve in runs])
+            rows.append([name, HEADLINE[method], *lengths, ours, published_text(method, dataset)])
+    return markdown(["Regenerated data", "Algorithm", "Updates", "Full length", "Score", "Published"], rows)
 
 
 def headline_figure(results: Results) -> bytes:
     """TD3+BC and IQL at full length, with their published scores."""
+    runs = full_runs(results)
     panels: Panels = {}
     levels: dict[str, list[float | None]] = {}
-    for (dataset, method, updates), runs in by_cell(results).items():
-        if is_full(method, updates) and method in ("td3_bc", "iql"):
-            panels.setdefault(f"{dataset} {'stand-in' if is_stand_in(dataset) else 'regenerated'}", {})[
-                HEADLINE[method]
-            ] = runs
-            published = PUBLISHED.get((method, dataset))
-            levels.setdefault(dataset, []).append(float(published["mean"]) if published else None)
-    figure = curves(panels, dict.fromkeys(panels, "Normalised score"), min(len(panels), 4))
+    for dataset, method in product(DRAWN, PAPERS):
+        if (dataset, method) in runs:
+            panels.setdefault(f"{dataset} regenerated", {})[HEADLINE[method]] = runs[dataset, method]
+            levels.setdefault(dataset, []).append(float(published(method, dataset)["mean"]))
+    figure = curves(panels, dict.fromkeys(panels, "Normalised score"), len(panels))
     add_levels(figure, [*levels.values()])
     return render(figure, "png")
 
@@ -168,8 +210,8 @@ def baseline_figure(results: Results) -> bytes:
     for run in {key.algorithm: key for key in baseline_runs(results)}.values():
         panel = {"The baseline": [results[run]]}
         panel |= {HEADLINE[name]: rivals(results, run, name) for name in RIVALS}
-        if published := PUBLISHED.get((run.algorithm, run.dataset)):
-            panel["Published, at 1,000,000 updates"] = [dict.fromkeys((0, run.updates), float(published["mean"]))]
+        if theirs := published(run.algorithm, run.dataset):
+            panel["Published, at 1,000,000 updates"] = [dict.fromkeys((0, run.updates), float(theirs["mean"]))]
         title = f"{BASELINES[run.algorithm]}, {run.dataset} regenerated"
         panels[title] = {name: runs for name, runs in panel.items() if runs}
     return draw(panels)

@@ -9,19 +9,21 @@ from remaking.datasets import remake
 
 CHEETAH = ["halfcheetah-medium-v2"]
 ROBOTS = [*CHEETAH, "hopper-medium-v2", "walker2d-medium-v2"]
-MIXED = [env.replace("medium", kind) for kind in ("medium-expert", "medium-replay") for env in ROBOTS]
+LOCOMOTION = [env.replace("medium", kind) for kind in ("medium", "medium-replay", "medium-expert") for env in ROBOTS]
+MAZES = ["antmaze-umaze-v2", "antmaze-medium-play-v2", "antmaze-large-play-v2"]
+TASKS = [*LOCOMOTION, *MAZES, "door-human-v1"]
 ROWS = 1_000_000
 MAZE = "pointmaze-medium-navigate-v0"
 FQL = "--normalize-q-loss True --hidden-sizes 256 256 --eval-freq 5000 --eval-episodes 10"
 GCIQL = "--batch-size 256 --hidden-sizes 128 128 128 --eval-freq 20000 --eval-episodes 100"
 SWEEPS = [  # script, tasks, seeds, updates and other flags
-    *[(script, [*ROBOTS, *MIXED, "antmaze-umaze-v2"], "0", 1_000_000, "") for script in ("td3_bc", "iql")],
-    ("iql", ["antmaze-medium-play-v2", "antmaze-large-play-v2", "door-human-v1"], "0", 1_000_000, ""),
+    ("td3_bc", [*LOCOMOTION, "antmaze-umaze-v2"], "0", 1_000_000, ""),
+    ("iql", TASKS, "0", 1_000_000, ""),
     ("bc", CHEETAH, "0", 1_000_000, ""),
     ("bc", CHEETAH, "0", 1_000_000, "--top-fraction 0.1"),
     ("awac", CHEETAH, "0", 50_000, ""),
     ("cql", CHEETAH, "0", 25_000, ""),
-    *[(script, ROBOTS, "0 1 2", 100_000, "") for script in ("td3_bc", "iql")],
+    *[(script, ROBOTS[:2], "0 1 2", 100_000, "") for script in ("td3_bc", "iql")],
     *[(script, ROBOTS[:2], "0 1 2", 100_000, "--precision bf16") for script in ("td3_bc", "iql")],
     ("rebrac", CHEETAH, "0", 1_000_000, "--batch-size 256"),
     ("fql", CHEETAH, "0", 100_000, f"{FQL} --alpha 0.3"),
