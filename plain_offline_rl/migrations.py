@@ -54,7 +54,7 @@ def complete_config(config: Row) -> Row:
     """The first release recorded no provenance, and no release before the third recorded traits."""
     provenance = config.get("provenance") or {"paper": closest_script(config), "changes": {}, "parts": []}
     if "traits" not in provenance:
-        provenance = provenance | {"traits": traits_of(provenance["paper"], config)}
+        provenance = provenance | {"traits": json.loads(json.dumps(traits_of(provenance["paper"], config)))}
     newer_flags = {"sparse": False} if provenance["paper"] == "iql_finetune" else {}  # on by default for some ids
     return newer_flags | config | {"provenance": provenance}
 

@@ -3,6 +3,7 @@ import functools
 import http.server
 import importlib
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -14,6 +15,8 @@ import wandb
 
 from goal_hopper import GoalHopper
 from helpers import OFFLINE, ROOT
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job, child processes would ignore Ctrl-C
 
 
 @pytest.fixture(autouse=True)

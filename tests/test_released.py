@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import onnxruntime
@@ -201,7 +202,7 @@ def test_a_fork_of_the_release_is_swept_reported_and_exported_and_trains_the_sam
     (path,) = Path("merged").rglob("last.pt")
     assert_same_run(read_checkpoint(path), swept)
     report.main(["merged"])
-    assert read_csv(Path("merged/table.csv")) == [row]
+    assert read_csv(Path("merged/table.csv")) == [row | {"minutes": ANY}]
     export.main([str(path), "--script", "mine.py", "--out", "merged.onnx"])
     np.testing.assert_array_equal(
         onnxruntime.InferenceSession("merged.onnx").run(None, {"observations": obs}), [actions]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 import yaml
@@ -16,6 +17,7 @@ import iql
 import offline_tasks
 import td3_bc
 from helpers import DEMO, ROOT, SMALL, answer, assert_same_run, read_checkpoint, refusal, train, wait_for
+from plain_offline_rl.files import read_csv
 from plain_offline_rl.reporting import report
 from plain_offline_rl.reporting.published import PUBLISHED
 from plain_offline_rl.scripts import import_script
@@ -117,7 +119,8 @@ def test_an_interrupted_sweep_ends_as_one_left_alone():
     for out in ("my runs", "whole"):
         report.report(Path(out))
     assert {path: path.stat().st_mtime_ns for path in first.rglob("*")} == before
-    assert Path("my runs/table.csv").read_text() == Path("whole/table.csv").read_text()
+    (row,) = read_csv(Path("whole/table.csv"))
+    assert read_csv(Path("my runs/table.csv")) == [row | {"minutes": ANY}]
     assert_same_run(read_checkpoint(second / "last.pt"), read_checkpoint("whole/1/last.pt"))
 
 
