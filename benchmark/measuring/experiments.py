@@ -22,6 +22,7 @@ SWEEPS = [  # script, tasks, seeds, updates and other flags
     ("bc", CHEETAH, "0", 1_000_000, ""),
     ("bc", CHEETAH, "0", 1_000_000, "--top-fraction 0.1"),
     ("awac", CHEETAH, "0", 50_000, ""),
+    ("dt", CHEETAH, "0", 10_000, ""),
     ("cql", CHEETAH, "0", 75_000, ""),
     *[(script, ROBOTS[:2], "0 1 2", 100_000, "") for script in ("td3_bc", "iql")],
     *[(script, ROBOTS[:2], "0 1 2", 100_000, "--precision bf16") for script in ("td3_bc", "iql")],
