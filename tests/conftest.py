@@ -35,6 +35,7 @@ def isolated(tmp_path, monkeypatch):
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     torch.set_num_threads(1)
+    torch.manual_seed(0)  # so that no test depends on those before it
     yield
     torch.set_flush_denormal(False)  # undo what `main` sets for its process
     torch.set_float32_matmul_precision("highest")

@@ -45,10 +45,11 @@ def stack(rows):
     return {key: stack([row[key] for row in rows]) for key in rows[0]} if isinstance(rows[0], dict) else np.array(rows)
 
 
-def record(env, name="mine/test-v0", keep_env=True, **options):
+def record(env, name="mine/test-v0", keep_env=True, seeds=(0, 1), **options):
     """Two episodes as a local dataset."""
     env, episodes = gym.make(env) if isinstance(env, str) else env, []
-    for seed in range(2):
+    for seed in seeds:
+        env.action_space.seed(seed)
         first, actions, steps = env.reset(seed=seed)[0], [], []
         while not (steps and any(steps[-1][2:])):
             actions.append(env.action_space.sample())
@@ -87,7 +88,7 @@ def test_a_dataset_is_exported_once_and_again_when_it_changes():
     assert td3_bc.make_env("mine/test-v0").metadata["dataset_path"] == str(path)
     assert path.stat().st_mtime == 0
     minari.delete_dataset("mine/test-v0")
-    record("Pendulum-v1")
+    record("Pendulum-v1", seeds=(2, 3))
     assert Path(td3_bc.make_env("mine/test-v0").metadata["dataset_path"]).read_bytes() != path.read_bytes()
 
 

@@ -18,7 +18,7 @@ import td3_bc
 from acting import stored_rows
 from helpers import OFFLINE, ROOT, TINY, assert_same_run, python, random_columns, read_checkpoint, refusal, train, write
 from plain_offline_rl.files import as_hdf5
-from plain_offline_rl.logs.exploration import unexplained_shares
+from plain_offline_rl.logs.exploration import ENOUGH, unexplained_shares
 from plain_offline_rl.logs.extremes import far_cells
 from plain_offline_rl.scripts import import_script
 from plain_offline_rl.sweeping import sweep
@@ -120,6 +120,13 @@ def test_the_unexplained_share_is_that_of_the_noise():
     actions = np.c_[columns["actions"], np.full(1500, 7)]
     expected = [1, 0.25 / actions[:, 1].var(), np.nan]
     np.testing.assert_allclose(unexplained_shares(columns["observations"], actions), expected, atol=0.1)
+
+
+def test_random_actions_are_never_explained_by_chance_in_a_tiny_log():
+    rng = np.random.default_rng(0)
+    for rows in rng.integers(1, 25, 100):
+        shares = unexplained_shares(rng.random((rows, rng.integers(1, 8))), rng.random((rows, 4)))
+        assert not (shares < ENOUGH).any()
 
 
 def test_a_quiet_log_is_refused_unless_it_is_cloned_or_the_user_insists(script):

@@ -62,6 +62,7 @@ def test_every_id_builds_and_steps_with_the_d4rl_packages_url_and_scores(d4rl):
             )
             assert env.metadata["reference_scores"] == (d4rl.infos.REF_MIN_SCORE[task], d4rl.infos.REF_MAX_SCORE[task])
             env.reset(seed=2**63)
+            env.action_space.seed(0)
             obs, reward, *_ = env.step(env.action_space.sample())
             assert obs in env.observation_space
             assert np.isfinite(reward)

@@ -11,6 +11,7 @@ LEFT_BY_JUMPS = 0.04  # where that comes in jumps. A signal that is held for 20 
 LEFT_TO_CLONE = 0.1  # otherwise, to copy the log. A person's smooth motions leave more
 LEFT_TO_IMPROVE = 0.5  # or to depart from it
 NEGLIGIBLE = 0.01  # a share that the observations leave, and that may be the fit's own error
+LEAST_HELD_OUT = 10  # on fewer rows, a fit can be right by chance
 MAX_ROWS = 50_000
 UPDATES = 2000
 
@@ -29,7 +30,7 @@ def network_errors(inputs: Tensor, targets: Tensor, held_out: int) -> Tensor:
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, updates + 10)
     errors = targets[:held_out].square()
     for step in range(1, updates + 1):
-        batch = torch.randint(min(held_out, len(inputs) - 1), len(inputs), (256,))
+        batch = torch.randint(held_out, len(inputs), (256,))
         optimizer.zero_grad()
         (net(inputs[batch]) - targets[batch]).square().mean().backward()
         optimizer.step()
@@ -46,10 +47,12 @@ def prediction_errors(inputs: np.ndarray, actions: np.ndarray) -> np.ndarray:
 
     The rows must be in random order.
     """
+    held_out = max(LEAST_HELD_OUT, len(inputs) // 5)
+    if len(inputs) <= held_out:
+        return np.ones(actions.shape)
     torch.default_generator.manual_seed(0)
     features = standardised(torch.tensor(inputs, dtype=torch.float64).flatten(1))
     targets = standardised(torch.tensor(actions, dtype=torch.float64))
-    held_out = max(1, len(inputs) // 5)
     linear = torch.cat([features, torch.ones(len(features), 1)], 1)
     weights = torch.linalg.lstsq(linear[held_out:], targets[held_out:], driver="gelsd").solution
     rest = targets - linear @ weights
