@@ -122,7 +122,8 @@ TUNED = {  # the paper's alpha and N for chunks, and then for single actions
 def alpha_and_samples(args: Args) -> tuple[float, int]:
     """The flags, or else the paper's values, or else the defaults of the authors' code."""
     untuned = (1.0 if args.normalize_q_loss else 100.0), 32
-    alpha, samples = TUNED.get(args.env.split("-singletask")[0], (untuned, untuned))[args.chunk == 1]
+    for_chunks, for_actions = TUNED.get(args.env.split("-singletask")[0], (untuned, untuned))
+    alpha, samples = for_actions if args.chunk == 1 else for_chunks
     return alpha if args.alpha is None else args.alpha, args.samples or samples
 
 
@@ -173,7 +174,8 @@ def prepare(data: Tensors, args: Args) -> Tensors:
     if "singletask" in args.env or "antmaze" in args.env:  # these recordings go on after a success, a terminal
         goes_on = (data["next_observations"] == data["observations"].roll(-1, 0)).all(1)
         data = data | {"episode_ends": data["episode_ends"] * ~(goes_on & data["terminals"].bool())}
-    lengths = data["episode_ends"].nonzero().flatten().diff(prepend=torch.tensor([-1], device=args.device))
+    last_rows = data["episode_ends"].nonzero().flatten()
+    lengths = last_rows.diff(prepend=last_rows.new_tensor([-1]))
     whole_windows = (lengths - args.chunk + 1).clamp(min=0).sum()
     advice = "keep the rows in order, or lower --chunk"
     require(whole_windows >= lengths.sum() / 100, f"hardly any {args.chunk} rows in a row are of one episode: {advice}")
@@ -184,7 +186,8 @@ def prepare(data: Tensors, args: Args) -> Tensors:
 def sample_windows(data: Tensors, args: Args) -> Tensor:
     """Runs of consecutive rows, shaped (batch, chunk). None goes from the ring's newest row into its oldest."""
     size = data["size"]
-    starts = torch.randint(2**62, (args.batch_size, 1), device=size.device) % (size - args.chunk + 1)
+    draws = torch.randint(2**62, (args.batch_size, 1), device=size.device)
+    starts = draws % (size - args.chunk + 1)
     return (data["oldest"] + starts + torch.arange(args.chunk, device=size.device)) % size
 
 
