@@ -53,7 +53,7 @@ def test_medium_expert_is_a_stand_in_whose_second_half_has_the_experts_return(sa
     assert episode_returns(data) == pytest.approx([4770, 4770, 10_656, 10_656], rel=0.1)
 
 
-def test_medium_replay_is_the_buffer_of_a_run_as_long_as_the_official_file(monkeypatch):
+def test_medium_replay_is_the_buffer_of_a_run_as_long_as_the_official_file(monkeypatch, trace_only):
     monkeypatch.setitem(locomotion.REPLAY_ROWS, "hopper", 1010)
     data = remake("hopper-medium-replay-v2", experiments.ROWS, Path())
     assert len(data["actions"]) == 1010

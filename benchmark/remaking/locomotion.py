@@ -37,6 +37,6 @@ def medium_replay(env_id: str, rows: int, folder: Path) -> Arrays:
     """The buffer of a SAC run in that folder, which resumes. It is no longer than the official file."""
     steps = min(rows, REPLAY_ROWS[env_id.split("-")[0]])
     our_script("rlpd").main(
-        [f"--env={env_id}", *SAC.split(), f"--max-timesteps={steps}", f"--run-dir={folder}", "--resume"]
+        [f"--env={env_id}", *SAC.split(), f"--max-timesteps={steps}", f"--run-dir={folder}", "--compile", "--resume"]
     )
     return read_buffer(folder)
