@@ -70,29 +70,29 @@ OnOff = tyro.conf.FlagConversionOff[bool]  # takes True or False, so it can over
 
 @dataclass
 class Args:
-    gap_weight: NonNegative = 5.0  # weight of the gap between Q on sampled actions and Q on the dataset's
+    gap_weight: NonNegative = 10.0  # weight of the gap between Q on sampled actions and Q on the dataset's
     gap_samples: Count = 10  # actions per row from each of the gap's three sources
     gap_floor: Annotated[float | None, -math.inf, math.inf] = None  # a row's gap counts as at least this
     allowed_gap: Annotated[float | None, -math.inf, math.inf] = None  # learn a multiplier that holds the gap to this
     target_samples: Count = 1  # the target takes the best of this many next actions
     cloning_updates: Annotated[int, 0, math.inf] = 0  # first updates, in which the actor clones instead of raising Q
-    orthogonal: OnOff = False  # start from orthogonal weights
+    orthogonal: OnOff = True  # start from orthogonal weights
     log_std_scale: NonNegative = 1.0  # first value of the learned factor on the actor's log standard deviation
     reward_scale: NonNegative = 1.0  # multiplies every reward
     reward_shift: Annotated[float, -math.inf, math.inf] = 0.0  # added to every reward, after scaling
     env: str = "hopper-medium-v2"  # D4RL or Minari id, or with --dataset a Gymnasium id or none; selects the defaults
     dataset: str | None = None  # .hdf5, .h5 or .npz file to train on instead of the official one
     anyway: bool = False  # train on data that the package's checks refuse
-    normalize: OnOff = False  # standardise observations, and on a task of your own also the rewards
+    normalize: OnOff = True  # standardise observations, and on a task of your own also the rewards
     seed: Annotated[int, 0, 2**32 - 1] = 0  # seeds the weights, the batches and the evaluation's start states
     max_timesteps: Count = 1_000_000  # number of updates
     batch_size: Count = 256  # transitions per update
     discount: Fraction = 0.99  # discount factor
     tau: Fraction = 0.005  # Polyak rate of the target networks
-    actor_lr: NonNegative = 3e-4  # learning rate of the actor and the entropy's weight
+    actor_lr: NonNegative = 3e-5  # learning rate of the actor and the entropy's weight
     critic_lr: NonNegative = 3e-4  # learning rate of the critics and the multiplier
-    hidden_sizes: Widths = (256, 256)  # widths of the actor's hidden layers
-    critic_hidden_sizes: Widths = (256, 256)  # widths of the critics' hidden layers
+    hidden_sizes: Widths = (256, 256, 256)  # widths of the actor's hidden layers
+    critic_hidden_sizes: Widths = (256, 256, 256)  # widths of the critics' hidden layers
     activation: Literal["relu", "elu", "gelu", "silu", "tanh"] = "relu"  # of the hidden layers
     layer_norm: OnOff = False  # layer normalisation in the critics' hidden layers
     eval_freq: Count = 5_000  # updates between evaluations, each of which saves a checkpoint
@@ -111,26 +111,25 @@ class Args:
 
 
 def task_settings(task: str) -> Args:
-    """The defaults for one id."""
+    """The defaults for one id. Those of `Args` are CORL's, and antmaze's are young-geng/CQL's."""
     family = "ogbench" if "singletask" in task else task.split("-")[0]
     if family == "antmaze":
         return Args(
+            gap_weight=5.0,
             gap_floor=-200.0,
             allowed_gap=0.2,
             target_samples=10,
             cloning_updates=40_000,
-            orthogonal=True,
             log_std_scale=0.0,
             reward_scale=10.0,
             reward_shift=-5.0,
+            normalize=False,
             max_timesteps=1_200_000,
             actor_lr=1e-4,
-            critic_hidden_sizes=(256, 256, 256),
+            hidden_sizes=(256, 256),
             eval_freq=50_000,
             eval_episodes=100,
         )
-    if HAS_ADDONS and addons.is_own_task(task):  # a Gymnasium id or none
-        return Args(normalize=True)
     return Args()
 
 

@@ -194,7 +194,7 @@ OWN_CHANGES = {
     "bc": ["--top-fraction 0.5", "--dropout 0"],
     "awac": ["--temperature 0.01", "--weight-decay 0", "--critic-hidden-sizes 8"],
     "cql": ["--gap-weight 1", "--gap-samples 3", "--gap-floor 9", "--allowed-gap 1", "--target-samples 3"]
-    + ["--cloning-updates 5", "--orthogonal True", "--log-std-scale 0", "--reward-scale 2", "--reward-shift=-1"]
+    + ["--cloning-updates 5", "--orthogonal False", "--log-std-scale 0", "--reward-scale 2", "--reward-shift=-1"]
     + ["--critic-hidden-sizes 8"],
     "onestep": ["--beta 10", "--value-samples 3", "--behaviour-share 0.1", "--critic-share 0.4", "--target-freq 3"],
 }

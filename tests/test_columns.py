@@ -131,13 +131,23 @@ def test_cqls_antmaze_trace_replays(monkeypatch):
 
 
 def test_cql_starts_with_small_outputs():
-    agent = make_agent(cql, random_tensors(), hidden_sizes=(256,), critic_hidden_sizes=(256,))
+    agent = make_agent(cql, random_tensors(), orthogonal=False, hidden_sizes=(256,), critic_hidden_sizes=(256,))
     for hidden, output in map(linear_layers, (agent.actor, *agent.critics)):
         assert_uniform(hidden, hidden.in_features**-0.5)
         assert_uniform(output, 0.01 * math.sqrt(6 / (256 + output.out_features)))
         assert hidden.bias.all()
         assert not output.bias.any()
     assert (agent.actor.log_std_scale, agent.actor.log_std_shift, agent.log_alpha) == (1, -1, 0)
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [("hopper-medium-v2", (10, 3e-5, True, 3, 3)), ("antmaze-umaze-v2", (5, 1e-4, False, 2, 3))],
+)
+def test_cql_has_corls_settings_but_young_gengs_on_antmaze(env, expected):
+    args = cql.parse_args(["--env", env])
+    layers = len(args.hidden_sizes), len(args.critic_hidden_sizes)
+    assert (args.gap_weight, args.actor_lr, args.normalize, *layers) == expected
 
 
 def test_cql_starts_orthogonal_on_antmaze():

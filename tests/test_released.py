@@ -54,6 +54,7 @@ for name in {RELEASED}:
 
 
 LATEST = [*RELEASED, "awac", "bc", "cql", "dt", "onestep", "iql_finetune", "td3", "her", "maddpg", "sarsa"]
+UPGRADE_STEPS = {"cql": "--gap-weight 5 --actor-lr 3e-4 --orthogonal False --normalize False"}  # the changelog's
 TRAIN_LATEST = f"""
 from acting import run_tiny, stopping_before_saving
 from helpers import ONLINE, stopping_at, task_flags, train
@@ -90,11 +91,12 @@ def test_every_script_gives_the_weights_and_scores_of_the_latest_release_and_res
     for name in LATEST:
         script = importlib.import_module(name)
         expected = read_checkpoint(f"{name}/whole/last.pt")
+        flags = UPGRADE_STEPS.get(name, "").split()
         for folder in (f"{name}/new", f"{name}/half"):
             if name in ONLINE:
                 assert_same_run(run_tiny(script, "--resume", folder), expected)
             else:
-                assert_same_run(train(script, *task_flags(script), "--resume", folder=folder), expected)
+                assert_same_run(train(script, *task_flags(script), *flags, "--resume", folder=folder), expected)
         assert read_run(Path(name, "whole")).traits == read_run(Path(name, "new")).traits
 
 

@@ -25,8 +25,9 @@ SETTINGS = {  # those of each trace that differ from the script's defaults
     "fql_min": {"hidden_sizes": 4 * (32,), "q_agg": "min"},
     "gciql": {"hidden_sizes": 3 * (32,)},
     "awac": {"hidden_sizes": 4 * (32,)},
-    "cql": {},
+    "cql": {"gap_weight": 5.0, "actor_lr": 3e-4},
     "cql_antmaze": {
+        "gap_weight": 5.0,
         "critic_hidden_sizes": 3 * (32,),
         "actor_lr": 1e-4,
         "gap_floor": 5.0,
