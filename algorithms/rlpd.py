@@ -76,6 +76,7 @@ class Args:
     q_agg: Literal["min", "mean"] = "min"  # how the target combines those
     critic_steps: Count = 20  # of the critics for each step in the environment, each on a batch of its own
     backup_entropy: OnOff = True  # the target includes the actor's entropy
+    target_entropy: Annotated[float, -math.inf, math.inf] = -0.5  # for each action; SAC's paper has -1
     temperature_lr: NonNegative = 3e-4  # learning rate of the entropy's weight
     warmup_steps: Annotated[int, 0, math.inf] = 5_000  # steps with uniform actions and no update, at the start
     sparse: OnOff = False  # the critics learn every reward that is not 0 as -1
@@ -280,9 +281,9 @@ class Agent(nn.Module):
             actor_loss = (alpha.detach() * log_prob - self.critics(obs, action).mean(0)).mean()
             minimize(actor_loss, self.actor_optimizer)
 
-            # Temperature: hold the entropy at minus half the number of actions
+            # Temperature: hold the entropy at its target
             entropy = -log_prob.detach().mean()
-            alpha_loss = alpha * (entropy + self.action_dim / 2)
+            alpha_loss = alpha * (entropy - args.target_entropy * self.action_dim)
             minimize(alpha_loss, self.alpha_optimizer)
             metrics |= {"actor_loss": actor_loss, "alpha_loss": alpha_loss, "alpha": alpha, "entropy": entropy}
         return metrics

@@ -102,6 +102,13 @@ def test_the_critics_learn_the_changed_rewards(settings, value):
     assert metrics["q_mean"].item() == pytest.approx(value, abs=0.1)
 
 
+@pytest.mark.parametrize("target", [-0.5, -1.0])
+def test_the_temperature_steers_the_entropy_to_a_target_for_each_action(target):
+    data = random_tensors() | {"size": torch.tensor(64)}
+    metrics = make_agent(rlpd, data, dataset_share=1.0, target_entropy=target).update(data, True)
+    assert metrics["alpha_loss"].item() == pytest.approx(metrics["entropy"].item() - 3 * target)
+
+
 def test_the_critics_take_several_steps_for_each_of_the_actor_and_a_longer_run_is_one_long_run():
     last = run_tiny(rlpd, "--max-timesteps 37")
     steps = [last["optimizers"][f"{name}_optimizer"]["state"][0]["step"] for name in ("critic", "actor", "alpha")]

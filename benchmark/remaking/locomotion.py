@@ -14,7 +14,7 @@ from remaking.sources import draw_action, find, read_arrays
 
 SPREADS = {"halfcheetah": 0.75, "hopper": 0.3, "walker2d": 1.0}  # with which a clone gets the official expert's return
 REPLAY_ROWS = {"halfcheetah": 202_000, "hopper": 402_000, "walker2d": 302_000}  # of the official files
-SAC = "--dataset-share 0 --critics 2 --critic-steps 1 --layer-norm False --warmup-steps 1000 --eval-freq 20000"
+SAC = "--dataset-share 0 --critics 2 --critic-steps 1 --layer-norm False --target-entropy -1 --warmup-steps 1000"
 
 
 def medium(env_id: str, rows: int, sources: Path) -> Arrays:
@@ -36,7 +36,6 @@ def medium_expert(env_id: str, rows: int, sources: Path) -> Arrays:
 def medium_replay(env_id: str, rows: int, folder: Path) -> Arrays:
     """The buffer of a SAC run in that folder, which resumes. It is no longer than the official file."""
     steps = min(rows, REPLAY_ROWS[env_id.split("-")[0]])
-    our_script("rlpd").main(
-        [f"--env={env_id}", *SAC.split(), f"--max-timesteps={steps}", f"--run-dir={folder}", "--compile", "--resume"]
-    )
+    run = [f"--env={env_id}", f"--max-timesteps={steps}", "--eval-freq=20000", f"--run-dir={folder}"]
+    our_script("rlpd").main([*run, *SAC.split(), "--compile", "--resume"])
     return read_buffer(folder)
