@@ -24,7 +24,7 @@ SWEEPS = [  # script, tasks, seeds, updates and other flags
     ("awac", CHEETAH, "0", 50_000, ""),
     ("dt", CHEETAH, "0", 10_000, ""),
     ("cql", CHEETAH, "0", 50_000, ""),
-    ("onestep", CHEETAH, "0", 52_000, ""),
+    ("onestep", CHEETAH, "0", 208_000, ""),
     *[(script, ROBOTS[:2], "0 1 2", 100_000, "") for script in ("td3_bc", "iql")],
     *[(script, ROBOTS[:2], "0 1 2", 100_000, "--precision bf16") for script in ("td3_bc", "iql")],
     ("rebrac", CHEETAH, "0", 1_000_000, "--batch-size 256"),
