@@ -132,7 +132,7 @@ def paper_table(results: Results, datasets: list[str]) -> str:
             total.append(plus_minus(sum(mean(scores[dataset, method]) for dataset in summed)))
             total.append(plus_minus(sum(float(published(method, dataset)["mean"]) for dataset in summed)))
         rows.insert(len(locomotion), total)
-    return markdown(["Dataset", "Our rows", "TD3+BC", "Published", "IQL", "Published"], rows)
+    return markdown(["Dataset", "Our data", "TD3+BC", "Published", "IQL", "Published"], rows)
 
 
 def readme_table(results: Results) -> str:
